@@ -1,0 +1,39 @@
+"""Geometry of `xyxy` boxes."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fieldlens.core.arrays import Boxes, Floats, Size
+
+
+def as_boxes(values: ArrayLike) -> Boxes:
+    return np.asarray(values, np.float32).reshape(-1, 4)
+
+
+def sides(boxes: Boxes) -> Floats:
+    """Widths and heights, `[N, 2]`."""
+    return boxes[:, 2:] - boxes[:, :2]
+
+
+def area(boxes: Boxes) -> Floats:
+    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+
+
+def clip(boxes: Boxes, window: ArrayLike) -> Boxes:
+    """Cut the boxes down to a window, itself `xyxy`."""
+    left, top, right, bottom = np.asarray(window)
+    return boxes.clip(as_boxes([left, top] * 2), as_boxes([right, bottom] * 2))
+
+
+def rescale(boxes: Boxes, source: Size, target: Size) -> Boxes:
+    """Move boxes from an image of one size to the same image at another."""
+    return as_boxes(boxes * np.tile(np.divide(target, source), 2))
+
+
+def iou(first: Boxes, second: Boxes) -> Floats:
+    """Intersection over union of every pair, `[N, M]`; 0 where both boxes are empty."""
+    a, b = first.T[:, :, None], second.T[:, None, :]
+    width = np.maximum(np.minimum(a[2], b[2]) - np.maximum(a[0], b[0]), 0)
+    height = np.maximum(np.minimum(a[3], b[3]) - np.maximum(a[1], b[1]), 0)
+    shared = width * height
+    return shared / np.maximum(area(first)[:, None] + area(second) - shared, 1e-9)

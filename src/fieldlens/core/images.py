@@ -1,0 +1,184 @@
+"""The one way to read an image: upright, RGB, 8 bits, and no larger than it is needed."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Protocol, TypeAlias
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from fieldlens.core.arrays import Boxes, Pixels, Size
+from fieldlens.core.boxes import as_boxes
+from fieldlens.core.errors import InputError
+from fieldlens.core.files import PathLike
+
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".heic"}
+)
+
+# EXIF orientation -> what turns the stored picture upright: (transpose, then mirror x, mirror y).
+_TURNS = {
+    2: (False, True, False),
+    3: (False, True, True),
+    4: (False, False, True),
+    5: (True, False, False),
+    6: (True, True, False),
+    7: (True, True, True),
+    8: (True, False, True),
+}
+_NO_TURN = (False, False, False)
+_JPEG_REDUCTIONS = {
+    8: cv2.IMREAD_REDUCED_GRAYSCALE_8,  # These flags only reduce: colour is a flag of its own.
+    4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
+    2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
+    1: 0,
+}
+
+# Pillow warns at 89 megapixels, which phones pass; it still refuses twice that.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+class Photo(Protocol):
+    """An image whose upright size is known before its pixels are decoded."""
+
+    @property
+    def size(self) -> Size: ...
+
+    def pixels(self, size: Size | None = None) -> Pixels:
+        """The image at `size`, or at its own."""
+
+
+class PhotoFile:
+    """A photo on disk. Creating one reads only the header."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path)
+        self._decoded: dict[int, Pixels] = {}
+        with self._opened() as image:
+            self._is_jpeg = image.format in ("JPEG", "MPO")
+            self._turn = _TURNS.get(_orientation(image), _NO_TURN)
+            # Pillow turns a TIFF upright by itself, size included.
+            turned = self._turn[0] and image.format != "TIFF"
+            self.size: Size = (image.height, image.width) if turned else image.size
+
+    @property
+    def stored_size(self) -> Size:
+        """The size before the EXIF orientation is applied."""
+        return (self.size[1], self.size[0]) if self._turn[0] else self.size
+
+    def pixels(self, size: Size | None = None) -> Pixels:
+        size = size or self.size
+        spare = max(1.0, min(self.size[0] / size[0], self.size[1] / size[1]) * 1.01)
+        reduction = next(f for f in _JPEG_REDUCTIONS if f <= spare) if self._is_jpeg else 1
+        if reduction not in self._decoded:  # kept, because a photo is often detected, then drawn
+            decoded = self._decode_jpeg(reduction) if self._is_jpeg else self._decode_other()
+            self._decoded = {reduction: decoded}
+        return resize(self._decoded[reduction], size)
+
+    def turn_upright(self, boxes: Boxes) -> Boxes:
+        """Move boxes that were drawn on the stored picture onto the upright one."""
+        transpose, *mirrors = self._turn
+        corners = boxes.reshape(-1, 2, 2)[:, :, :: -1 if transpose else 1]
+        return as_boxes(np.sort(np.where(mirrors, self.size - corners, corners), axis=1))
+
+    def _decode_other(self) -> Pixels:
+        with self._opened() as image:
+            return _upright_rgb(image)
+
+    def _decode_jpeg(self, reduction: int) -> Pixels:
+        # OpenCV decodes straight into an array, where Pillow would copy the pixels twice.
+        flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | _JPEG_REDUCTIONS[reduction]
+        pixels = cv2.imdecode(np.frombuffer(self.path.read_bytes(), np.uint8), flags)
+        if pixels is None:
+            raise InputError(f"{self.path}: the JPEG is cut short or damaged")
+        transpose, mirror_x, mirror_y = self._turn
+        if transpose:
+            pixels = cv2.transpose(pixels)
+        if mirror_x or mirror_y:
+            pixels = cv2.flip(pixels, -1 if mirror_x and mirror_y else int(mirror_x))
+        return pixels
+
+    @contextmanager
+    def _opened(self) -> Iterator[Image.Image]:
+        try:
+            with Image.open(self.path) as image:
+                yield image
+        except UnidentifiedImageError:
+            raise InputError(f"{self.path}: not an image, or in an unsupported format") from None
+        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+            raise InputError(f"{self.path}: {getattr(error, 'strerror', '') or error}") from None
+
+
+class PhotoArray:
+    """A photo that is already in memory."""
+
+    def __init__(self, pixels: Pixels) -> None:
+        self._pixels = pixels
+        self.size: Size = size_of(pixels)
+
+    def pixels(self, size: Size | None = None) -> Pixels:
+        return resize(self._pixels, size or self.size)
+
+
+ImageLike: TypeAlias = PathLike | Image.Image | Pixels | Photo
+
+
+def as_photo(image: ImageLike, *, bgr: bool = False) -> Photo:
+    """Accept a path, a PIL image, or a `uint8` array: grey, RGB or RGBA (BGR with `bgr`)."""
+    if isinstance(image, str | os.PathLike):
+        return PhotoFile(image)
+    if isinstance(image, Image.Image):
+        return PhotoArray(_upright_rgb(image))
+    if isinstance(image, np.ndarray):
+        return PhotoArray(_array_as_rgb(image, bgr))
+    if not hasattr(image, "pixels"):
+        raise InputError(f"an image is a path, a PIL image or an array, not {type(image).__name__}")
+    return image
+
+
+def size_of(pixels: Pixels) -> Size:
+    return pixels.shape[1], pixels.shape[0]
+
+
+def resize(pixels: Pixels, size: Size) -> Pixels:
+    if size_of(pixels) == size:
+        return pixels
+    # Halving by area and finishing bilinearly avoids aliasing at a fraction of INTER_AREA's cost.
+    while pixels.shape[1] >= 2 * size[0] and pixels.shape[0] >= 2 * size[1]:
+        half = pixels.shape[1] // 2, pixels.shape[0] // 2
+        pixels = cv2.resize(pixels, half, interpolation=cv2.INTER_LINEAR)
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR)
+
+
+def encode_jpeg(pixels: Pixels, quality: int = 88) -> bytes:
+    bgr = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
+    return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
+
+
+def _orientation(image: Image.Image) -> int:
+    # A PNG's own getexif decodes the whole picture, in case the tag follows the pixels.
+    return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+
+
+def _upright_rgb(image: Image.Image) -> Pixels:
+    if _orientation(image) != 1:
+        image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip and not scale
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return np.array(image if image.mode == "RGB" else image.convert("RGBA").convert("RGB"))
+
+
+def _array_as_rgb(array: Pixels, bgr: bool) -> Pixels:
+    channels = 1 if array.ndim == 2 else array.shape[-1] if array.ndim == 3 else 0
+    if array.dtype != np.uint8 or channels not in (1, 3, 4) or not array.size:
+        raise InputError(
+            f"an image array must be uint8 of shape (height, width, 3), "
+            f"not {array.dtype} of shape {array.shape}"
+        )
+    if channels == 1:
+        return cv2.cvtColor(array, cv2.COLOR_GRAY2RGB)
+    return cv2.cvtColor(array, cv2.COLOR_BGR2RGB) if bgr else array[:, :, :3]

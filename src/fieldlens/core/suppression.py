@@ -1,0 +1,53 @@
+"""The one non-maximum suppression, shared by every model."""
+
+import cv2
+import numpy as np
+
+from fieldlens.core.arrays import Boxes, Floats
+from fieldlens.core.boxes import iou, sides
+from fieldlens.core.detections import Detections
+
+SCORE_FLOOR = 0.001
+"""The lowest confidence that is scored."""
+
+_SAME_OBJECT_IOU = 0.55
+_VOTER_IOU = 0.6
+_VOTER_SHARE = 0.25
+
+
+def suppress(found: Detections) -> Detections:
+    """Keep the best of each cluster of boxes, best first.
+
+    Classes compete: a fruit that could be green or red is still one fruit.
+    """
+    rectangles = np.hstack([found.xyxy[:, :2], sides(found.xyxy)])
+    kept = cv2.dnn.NMSBoxes(rectangles, found.scores, 0.0, _SAME_OBJECT_IOU)  # type: ignore[arg-type]
+    return found[np.asarray(kept, np.int64)]
+
+
+def select(boxes: Boxes, scores: Floats, conf: float) -> Detections:
+    """Turn a network's `boxes[N, 4]` and `scores[N, C]` into detections scoring `conf` or more.
+
+    Each survivor moves to the score-weighted mean of the boxes that agree with it. Who votes
+    depends on the survivor's score and not on `conf`, so a threshold never moves a box.
+    """
+    best = scores.max(axis=1)
+    likely = np.flatnonzero(best >= conf * _VOTER_SHARE)
+    voters = Detections(boxes[likely], best[likely], scores[likely].argmax(axis=1))
+    kept = suppress(voters[voters.scores >= conf])
+    if not len(kept):
+        return kept
+    # In blocks, so that a dense scene needs no matrix of all against all.
+    blocks = [kept[start : start + 64] for start in range(0, len(kept), 64)]
+    return kept.with_boxes(np.vstack([_vote(block, voters) for block in blocks]))
+
+
+def _vote(kept: Detections, voters: Detections) -> Boxes:
+    floors = kept.scores[:, None] * _VOTER_SHARE
+    voters = voters[voters.scores >= floors.min()]
+    agrees = (iou(kept.xyxy, voters.xyxy) > _VOTER_IOU) & (voters.scores >= floors)
+    weights = agrees * voters.scores
+    total = weights.sum(axis=1, keepdims=True)
+    # einsum, because a matrix product would wake BLAS threads that fight the engine's.
+    mean = np.einsum("kv,cv->kc", weights, voters.xyxy.T.copy()) / np.maximum(total, 1e-12)
+    return np.where(total > 0, mean, kept.xyxy)
