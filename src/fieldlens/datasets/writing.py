@@ -1,0 +1,49 @@
+"""Write a data set's labels in a labelling tool's format."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+from fieldlens.datasets import coco, labelme, voc, yolo
+from fieldlens.datasets.dataset import Dataset
+
+LABEL_FORMATS = {"coco": ".json", "yolo": ".txt", "voc": ".xml", "labelme": ".json"}
+
+
+def write_labels(dataset: Dataset, label_format: str, folder: Path) -> None:
+    """Write labels under `folder`, in the same subfolders as their images."""
+    if label_format == "coco":
+        _write(folder / "annotations.json", coco.format_dataset(dataset))
+        return
+    names = with_suffix([sample.name for sample in dataset.samples], LABEL_FORMATS[label_format])
+    paths = [folder / name for name in names]
+    for sample, path in zip(dataset.samples, paths, strict=True):
+        if label_format == "yolo":
+            _write(path, yolo.format_labels(sample))
+        elif label_format == "voc":
+            _write(path, voc.format_labels(sample, dataset.names))
+        else:
+            _write(path, labelme.format_labels(sample, dataset.names, path.parent))
+    if label_format == "yolo":  # LabelImg wants the names beside the labels
+        for parent in {path.parent for path in paths}:
+            _write(parent / "classes.txt", "".join(f"{name}\n" for name in dataset.names))
+
+
+def with_suffix(names: Sequence[str], suffix: str) -> list[str]:
+    """Swap each name's suffix, keeping the names distinct even where case does not count."""
+    swapped = [str(PurePosixPath(name).with_suffix(suffix)) for name in names]
+    uses = Counter(name.casefold() for name in [*swapped, "classes.txt"])
+    distinct = []
+    for old, new in zip(names, swapped, strict=True):
+        if uses[new.casefold()] > 1:
+            stem = old
+            while uses[(new := stem + suffix).casefold()]:
+                stem += "_"
+            uses[new.casefold()] = 1
+        distinct.append(new)
+    return distinct
+
+
+def _write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8", errors="replace")

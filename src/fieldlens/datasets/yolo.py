@@ -1,0 +1,75 @@
+"""YOLO labels: a text file an image, with `class cx cy width height` in shares of the image."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fieldlens.core.arrays import Size
+from fieldlens.core.boxes import as_boxes, sides
+from fieldlens.core.errors import InputError
+from fieldlens.core.files import read_text
+from fieldlens.datasets.dataset import Labels, Sample
+
+CLASS_FILES = ("classes.txt", "classes.names", "obj.names", "labels.txt")
+
+_SLACK = 0.05
+
+
+def read_labels(path: Path, size: Size, names: Sequence[str]) -> Labels:
+    """Read boxes, or polygons as their boxes. With no `names`, a class is named by its number."""
+    boxes, class_names = [], []
+    for number, line in enumerate(read_text(path).splitlines(), 1):
+        if not line.strip():
+            continue
+        try:
+            class_id, box = _parse_line(line)
+            if names and class_id >= len(names):
+                raise ValueError(f"class {class_id}, but only {len(names)} classes are named")
+        except ValueError as error:
+            raise InputError(f"{path}, line {number}: {error}") from None
+        boxes.append(box)
+        class_names.append(names[class_id] if names else str(class_id))
+    return Labels(
+        as_boxes(np.reshape(boxes, (-1, 4)) * (size * 2)), class_names, [False] * len(boxes)
+    )
+
+
+def read_class_names(path: Path) -> tuple[str, ...]:
+    names = tuple(line.strip() for line in read_text(path).rstrip().splitlines())
+    if "" in names:
+        raise InputError(
+            f"{path}, line {names.index('') + 1}: a blank line leaves the class numbers in doubt"
+        )
+    return names
+
+
+def format_labels(sample: Sample) -> str:
+    boxes = sample.boxes.astype(float) / (sample.size * 2)
+    rows = np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, sides(boxes)])
+    return "".join(
+        f"{class_id} {x:.6f} {y:.6f} {width:.6f} {height:.6f}\n"
+        for class_id, (x, y, width, height) in zip(sample.class_ids, rows, strict=True)
+    )
+
+
+def _parse_line(line: str) -> tuple[int, list[float]]:
+    try:
+        class_id, *values = map(float, line.replace(",", ".").split())
+    except ValueError:
+        raise ValueError(f"expected 'class x y width height', not {line.strip()[:60]!r}") from None
+    if class_id < 0 or not class_id.is_integer():
+        raise ValueError(f"the class must be a whole number from 0, not {class_id:g}")
+    is_box = len(values) in (4, 5)  # a fifth value is a detector's score
+    if not is_box and (len(values) < 6 or len(values) % 2):
+        raise ValueError(f"{len(values)} values after the class are neither a box nor a polygon")
+    for value in values:
+        if not -_SLACK <= value <= 1 + _SLACK:
+            raise ValueError(f"{value:g} is not a share of the image, from 0 to 1")
+    if not is_box:
+        xs, ys = values[0::2], values[1::2]
+        return int(class_id), [min(xs), min(ys), max(xs), max(ys)]
+    x, y, width, height = values[:4]
+    if min(width, height) < 0:
+        raise ValueError("a box cannot have a negative width or height")
+    return int(class_id), [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
