@@ -1,0 +1,122 @@
+"""The inference engines, loaded with their telemetry off."""
+
+import os
+import sys
+import threading
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Protocol
+
+from fieldlens.core.arrays import Boxes, Floats, Pixels
+from fieldlens.core.errors import InputError
+from fieldlens.runtime.model_file import METADATA_KEY
+
+_ONNX_PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+
+
+class Network(Protocol):
+    def __call__(self, batch: Pixels, /) -> tuple[Boxes, Floats]:
+        """From `uint8[1, H, W, 3]` to `boxes[N, 4]` and `scores[N, C]`."""
+
+
+class Engine(Network, Protocol):
+    """A model file, ready to run. Several threads may call it at once."""
+
+    name: str
+    metadata: str
+
+
+class OpenVino:
+    def __init__(self, path: Path, threads: int | None, streams: int) -> None:
+        openvino = _import_openvino()
+        core = openvino.Core()
+        try:
+            graph = core.read_model(path.read_bytes())
+        except RuntimeError:
+            raise InputError(f"{path}: not an ONNX model, or a damaged one") from None
+        key = ["framework", METADATA_KEY]
+        self.metadata: str = graph.get_rt_info(key).astype(str) if graph.has_rt_info(key) else ""
+        # Named outright, because on Arm the default is float16, too coarse for coordinates.
+        has_bf16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        precision = "bf16" if has_bf16 else "f32"
+        self.name = f"OpenVINO {precision}"
+        self._compiled = core.compile_model(
+            graph,
+            "CPU",
+            {
+                "INFERENCE_PRECISION_HINT": precision,
+                "NUM_STREAMS": str(streams),
+                "INFERENCE_NUM_THREADS": threads or 0,
+                "ENABLE_CPU_PINNING": False,
+            },
+        )
+        self._per_thread = threading.local()
+
+    def __call__(self, batch: Pixels) -> tuple[Boxes, Floats]:
+        if not hasattr(self._per_thread, "request"):
+            self._per_thread.request = self._compiled.create_infer_request()
+        outputs = self._per_thread.request.infer(batch, share_inputs=True)
+        return outputs[0], outputs[1]
+
+
+class OnnxRuntime:
+    def __init__(self, path: Path, threads: int | None, streams: int, device: str) -> None:
+        onnxruntime = _import_onnxruntime()
+        kind, _, index = device.partition(":")
+        if _ONNX_PROVIDERS[kind] not in onnxruntime.get_available_providers():
+            raise InputError(f"device {device} needs onnxruntime-gpu in place of onnxruntime")
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1 if streams > 1 else threads or 0
+        # Spinning workers would take cores from the threads that decode the next images.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        provider = _ONNX_PROVIDERS[kind], {"device_id": index} if index else {}
+        try:
+            self._session = onnxruntime.InferenceSession(path.read_bytes(), options, [provider])
+        except Exception as error:  # its errors share no narrower base class
+            raise InputError(f"{path}: not an ONNX model, or a damaged one ({error})") from None
+        # A provider that fails to start is replaced in silence, so ask which one runs.
+        running = self._session.get_providers()[0].removesuffix("ExecutionProvider")
+        self.name = f"ONNX Runtime {running}"
+        self.metadata: str = self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY, "")
+
+    def __call__(self, batch: Pixels) -> tuple[Boxes, Floats]:
+        boxes, scores = self._session.run(None, {"image": batch})
+        return boxes, scores
+
+
+def open_engine(
+    path: Path, engine: str | None, device: str, threads: int | None, streams: int
+) -> Engine:
+    """Open a model file on the named engine, or on the fastest one present."""
+    kind, colon, index = device.partition(":")
+    if device != "cpu" and (kind != "cuda" or (colon and not index.isdigit())):
+        raise InputError(f"unknown device {device!r}; choose from cpu, cuda, cuda:N")
+    present = ["openvino"] if device == "cpu" and find_spec("openvino") else []
+    present.append("onnxruntime")
+    if engine is not None and engine not in present:
+        raise InputError(f"no engine {engine!r} for {device}; choose from {', '.join(present)}")
+    if (engine or present[0]) == "openvino":
+        return OpenVino(path, threads, streams)
+    return OnnxRuntime(path, threads, streams, device)
+
+
+def _import_openvino() -> Any:
+    """Import OpenVINO without its model converter, which reports each import to Google."""
+    converter = "openvino.tools.ovc"
+    if "openvino" not in sys.modules:
+        sys.modules[converter] = None  # type: ignore[assignment]
+        try:
+            import openvino
+        finally:
+            del sys.modules[converter]
+    import openvino
+
+    return openvino
+
+
+def _import_onnxruntime() -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()  # Windows builds have a second channel
+    return onnxruntime

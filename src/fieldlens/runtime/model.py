@@ -1,0 +1,175 @@
+"""A trained detector as users call it."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import TypeVar
+
+import cv2
+import numpy as np
+
+from fieldlens.core.arrays import Pixels, Size
+from fieldlens.core.boxes import area, clip, rescale, sides
+from fieldlens.core.detections import Detections
+from fieldlens.core.errors import InputError
+from fieldlens.core.files import PathLike
+from fieldlens.core.images import ImageLike, Photo, PhotoArray, as_photo, resize, size_of
+from fieldlens.core.parallel import map_ahead
+from fieldlens.core.plan import plan_views
+from fieldlens.core.suppression import SCORE_FLOOR, select, suppress
+from fieldlens.runtime.engines import Network, open_engine
+from fieldlens.runtime.model_file import ModelInfo, locate_model
+from fieldlens.runtime.probing import probe_scale
+from fieldlens.runtime.tiling import detect_in_tiles
+
+log = logging.getLogger(__name__)
+Result = TypeVar("Result")
+
+
+class Model:
+    """Finds objects in images of any size. Several threads may call it at once."""
+
+    def __init__(self, network: Network, info: ModelInfo, engine: str, streams: int = 1) -> None:
+        self.info = info
+        self.engine = engine
+        self._network = network
+        self._streams = streams
+        self._probed: dict[Size, float] = {}
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.info.names)
+
+    @property
+    def threshold(self) -> float:
+        """The score from which a detection counts, chosen on validation data."""
+        return self.info.threshold
+
+    def __call__(
+        self,
+        image: ImageLike,
+        *,
+        conf: float | None = None,
+        bgr: bool = False,
+        scale: float | None = None,
+    ) -> Detections:
+        """Detections, best first, in the pixels of the upright, full-size image.
+
+        `image` is a path, a PIL image or an RGB array (BGR with `bgr`). `conf` replaces the
+        model's threshold, and `scale` its choice of working pixels per image pixel.
+        """
+        check_options(conf, scale)
+        conf = self.threshold if conf is None else max(conf, SCORE_FLOOR)
+        photo = as_photo(image, bgr=bgr)
+        sizes = self.info.sizes
+        views = plan_views(photo.size, sizes, scale or self.choose_scale(photo))
+        working = photo.pixels(views[0].size)
+        parts = []
+        for view in views:
+            found = detect_in_tiles(
+                partial(self._detect, conf=conf), resize(working, view.size), view.tiles
+            )
+            if view is not views[0]:
+                found = found[sides(found.xyxy).max(axis=1) * sizes.zoom_out > 0.75 * sizes.reach]
+            parts.append(found.with_boxes(rescale(found.xyxy, view.size, photo.size)))
+        return parts[0] if len(parts) == 1 else suppress(Detections.join(parts))
+
+    def map(
+        self,
+        work: Callable[[int, Photo, Detections], Result],
+        images: Iterable[ImageLike],
+        *,
+        conf: float | None = None,
+        scale: float | None = None,
+    ) -> Iterator[Result | InputError]:
+        """Give `work(index, photo, detections)` for each image, in order, or why it is unreadable.
+
+        Decoding, inference and `work` overlap on several threads.
+        """
+        check_options(conf, scale)
+
+        def prepare() -> Iterator[Callable[[], Result] | InputError]:
+            for index, image in enumerate(images):
+                try:
+                    photo = as_photo(image)
+                    # Chosen here, in order, so that no race decides which photo is probed.
+                    yield partial(process, index, photo, scale or self.choose_scale(photo))
+                except InputError as error:
+                    yield error
+
+        def process(index: int, photo: Photo, chosen: float) -> Result:
+            return work(index, photo, self(photo, conf=conf, scale=chosen))
+
+        def attempt(job: Callable[[], Result] | InputError) -> Result | InputError:
+            try:
+                return job if isinstance(job, InputError) else job()
+            except InputError as error:
+                return error
+
+        return map_ahead(attempt, prepare(), workers=self._streams + 1)
+
+    def choose_scale(self, photo: Photo) -> float:
+        """The working scale: as in training for a familiar size, otherwise found by trial."""
+        sizes = self.info.sizes
+        if sizes.is_familiar(photo.size):
+            return sizes.scale_for(photo.size)
+        shape = max(photo.size), min(photo.size)
+        if shape in self._probed:
+            return self._probed[shape]
+        candidates = sizes.candidate_scales(photo.size)
+        decoded = PhotoArray(photo.pixels(plan_views(photo.size, sizes, candidates[-1])[0].size))
+
+        def detect_at(scale: float) -> Detections:
+            found = self(decoded, scale=scale / candidates[-1])
+            return found.with_boxes(found.xyxy * (scale / candidates[-1]))
+
+        scale, is_settled = probe_scale(detect_at, candidates, sizes.object_size)
+        if is_settled:
+            self._probed[shape] = scale
+            log.info(
+                "%dx%d photos are unlike the training images: using scale %.3g, which --scale "
+                "overrides",
+                *photo.size,
+                scale,
+            )
+        return scale
+
+    def _detect(self, image: Pixels, conf: float) -> Detections:
+        width, height = size_of(image)
+        stride, grey = self.info.stride, (self.info.pad_value,) * 3
+        if height % stride or width % stride:
+            image = cv2.copyMakeBorder(
+                image, 0, -height % stride, 0, -width % stride, cv2.BORDER_CONSTANT, value=grey
+            )
+        found = select(*self._network(np.ascontiguousarray(image)[None]), conf)
+        found = found.with_boxes(clip(found.xyxy, (0, 0, width, height)))
+        return found[area(found.xyxy) > 0]
+
+
+def check_options(conf: float | None, scale: float | None) -> None:
+    if conf is not None and not 0 <= conf <= 1:
+        raise InputError(f"conf must be between 0 and 1, not {conf}")
+    if scale is not None and not 0 < scale <= 16:
+        raise InputError(f"scale must be above 0 and at most 16, not {scale}")
+
+
+def load(
+    model: PathLike,
+    *,
+    device: str = "cpu",
+    threads: int | None = None,
+    engine: str | None = None,
+    streams: int = 1,
+) -> Model:
+    """Open a run folder or a model file.
+
+    `engine` is "openvino" or "onnxruntime"; the default is the fastest present. `streams` images
+    run at once: 1 is quickest for one image, and one a core is quickest for many.
+    """
+    if threads is not None and threads < 1:
+        raise InputError(f"threads must be at least 1, not {threads}")
+    path = locate_model(model)
+    opened = open_engine(path, engine, device, threads, streams)
+    if not opened.metadata:
+        raise InputError(f"{path}: an ONNX model, but not one that fieldlens wrote")
+    return Model(opened, ModelInfo.from_json(opened.metadata, path), opened.name, streams)

@@ -1,0 +1,50 @@
+"""What a model file says about itself, kept in its ONNX metadata."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from fieldlens.core.errors import InputError
+from fieldlens.core.files import PathLike
+from fieldlens.core.plan import Sizes
+from fieldlens.core.stored import dump_versioned, parse_versioned
+
+MODEL_FILE = "model.onnx"
+METADATA_KEY = "fieldlens"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    architecture: str
+    names: tuple[str, ...]
+    sizes: Sizes
+    threshold: float = 0.25
+    stride: int = 32
+    """The input's height and width are padded to a multiple of this..."""
+    pad_value: int = 114
+    """...with this grey, on the right and below. Normalisation is part of the graph."""
+    trained_on: tuple[str, ...] = ()
+    """Fingerprints of the training images."""
+    validated_on: tuple[str, ...] = ()
+
+    def to_json(self) -> str:
+        return dump_versioned(FORMAT_VERSION, asdict(self))
+
+    @staticmethod
+    def from_json(text: str, source: Path) -> "ModelInfo":
+        content = parse_versioned(text, FORMAT_VERSION, source)
+        sizes = content.pop("sizes")
+        sizes["long_side_range"] = tuple(sizes["long_side_range"])
+        for key in ("names", "trained_on", "validated_on"):
+            content[key] = tuple(content[key])
+        return ModelInfo(sizes=Sizes(**sizes), **content)
+
+
+def locate_model(model: PathLike) -> Path:
+    """The model file that a run folder or a path stands for."""
+    path = Path(model)
+    if not path.exists():
+        raise InputError(f"{path}: no such model; give a run folder or a .onnx file")
+    if path.is_dir() and not (path / MODEL_FILE).is_file():
+        raise InputError(f"{path}: has no {MODEL_FILE}; if its training stopped, use --resume")
+    return path / MODEL_FILE if path.is_dir() else path
