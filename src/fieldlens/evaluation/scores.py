@@ -1,0 +1,181 @@
+"""Every figure that is reported for a set of detections."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from fieldlens.core.arrays import Boxes, Flags, Floats, Indices, Size
+from fieldlens.core.boxes import area
+from fieldlens.core.detections import Detections
+from fieldlens.datasets import Sample
+from fieldlens.evaluation.average_precision import Measure, precision_tables
+from fieldlens.evaluation.confidence import choose_threshold
+from fieldlens.evaluation.matching import Outcome, match
+
+Selector = Callable[[Boxes, Indices, Size], Flags]
+
+
+def _pixels(boxes: Boxes, _: Size) -> Floats:
+    return area(boxes)
+
+
+def _share(boxes: Boxes, size: Size) -> Floats:
+    return area(boxes) / math.prod(size)
+
+
+_ALL = 0.0, 1e12
+_SIZES: dict[Measure, dict[str, tuple[float, float]]] = {
+    _share: {"tiny": (0, 0.001)},
+    _pixels: {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, 1e12), "all": _ALL},
+}
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """Precision, recall and F1 are at the threshold and IoU 0.5. None means "no objects"."""
+
+    objects: int
+    precision: float | None
+    recall: float | None
+    f1: float | None
+    ap50: float | None
+    ap70: float | None
+    ap75: float | None
+    ap50_95: float | None
+
+
+COLUMNS = {
+    "objects": "objects",
+    "precision": "precision",
+    "recall": "recall",
+    "f1": "F1",
+    "ap50": "AP50",
+    "ap70": "AP70",
+    "ap75": "AP75",
+    "ap50_95": "AP50-95",
+}
+"""The heading of each field of `Metrics`."""
+
+
+def format_metric(value: float | None) -> str:
+    return "-" if value is None else str(value) if isinstance(value, int) else f"{value:.3f}"
+
+
+@dataclass(frozen=True)
+class Scores:
+    names: tuple[str, ...]
+    threshold: float
+    overall: Metrics
+    classes: dict[str, Metrics]
+    sizes: dict[str, Metrics]
+    confusion: Indices
+    """Rows are true classes and columns predicted ones; the last of each is background."""
+    precision_at_recall: Floats
+    """`[class, recall level]`, at IoU 0.5."""
+    outcomes: list[Outcome]
+    """Every image's detections, down to the lowest confidence."""
+
+    @property
+    def counts(self) -> Indices:
+        """The true and the found number of objects in each image, `[images, 2]`."""
+        return np.array(
+            [
+                ((~outcome.sample.difficult).sum(), len(outcome.above(self.threshold).found))
+                for outcome in self.outcomes
+            ]
+        )
+
+    @property
+    def count_mae(self) -> float:
+        return float(abs(np.diff(self.counts)).mean())
+
+    @property
+    def count_bias(self) -> float:
+        """The mean of found less true: positive for overcounting."""
+        return float(np.diff(self.counts).mean())
+
+    def rows(self) -> list[tuple[str, Metrics]]:
+        """The lines of a table: all objects, each class, and each size that occurs."""
+        sizes = [(f"{name} objects", row) for name, row in self.sizes.items() if row.objects]
+        return [("all", self.overall), *self.classes.items(), *sizes]
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "images": len(self.outcomes),
+            "threshold": self.threshold,
+            **asdict(self.overall),
+            "count_mae": self.count_mae,
+            "count_bias": self.count_bias,
+            "classes": {name: asdict(metrics) for name, metrics in self.classes.items()},
+            "sizes": {name: asdict(metrics) for name, metrics in self.sizes.items()},
+            "confusion": {"labels": [*self.names, "background"], "rows": self.confusion.tolist()},
+            "counts": [
+                {"image": outcome.sample.name, "true": true, "found": found}
+                for outcome, (true, found) in zip(self.outcomes, self.counts.tolist(), strict=True)
+            ],
+        }
+
+
+def score(
+    samples: Sequence[Sample],
+    found: Sequence[Detections],
+    names: Sequence[str],
+    threshold: float | None = None,
+) -> Scores:
+    """Score each sample's detections. With no `threshold`, the best for these data is chosen."""
+    outcomes = [match(sample, seen) for sample, seen in zip(samples, found, strict=True)]
+    threshold = choose_threshold(outcomes) if threshold is None else threshold
+    confident = [outcome.above(threshold) for outcome in outcomes]
+
+    tables, sizes = {}, {}
+    for measure, ranges in _SIZES.items():
+        computed = precision_tables(samples, found, len(names), measure, list(ranges.values()))
+        for (name, bounds), table in zip(ranges.items(), computed, strict=True):
+            tables[name] = table
+            sizes[name] = _metrics(confident, _of_size(measure, *bounds), table)
+    classes = {
+        name: _metrics(confident, _of_class(class_id), tables["all"][[class_id]])
+        for class_id, name in enumerate(names)
+    }
+    confusion = np.zeros((len(names) + 1,) * 2, np.int64)
+    for outcome in confident:
+        np.add.at(confusion, outcome.confusions(background=len(names)), 1)
+    overall = sizes.pop("all")
+    return Scores(
+        tuple(names), threshold, overall, classes, sizes, confusion, tables["all"][:, 0], outcomes
+    )
+
+
+def _of_class(class_id: int) -> Selector:
+    return lambda _boxes, class_ids, _size: class_ids == class_id
+
+
+def _of_size(measure: Measure, low: float, high: float) -> Selector:
+    return lambda boxes, _ids, size: (low <= measure(boxes, size)) & (measure(boxes, size) <= high)
+
+
+def _metrics(outcomes: Sequence[Outcome], select: Selector, table: Floats) -> Metrics:
+    right = false = missed = 0
+    for outcome in outcomes:
+        sample, found = outcome.sample, outcome.found
+        wanted = select(sample.boxes, sample.class_ids, sample.size)
+        right += int(wanted[outcome.objects[outcome.is_right]].sum())
+        missed += int(wanted[outcome.is_missed].sum())
+        false += int(select(found.xyxy, found.class_ids, sample.size)[~outcome.is_right].sum())
+    objects = right + missed
+    if not objects:
+        return Metrics(0, 0.0 if false else None, None, None, None, None, None, None)
+    by_iou = np.nanmean(table, axis=(0, 2)).tolist()
+    return Metrics(
+        objects,
+        precision=right / max(1, right + false),
+        recall=right / objects,
+        f1=2 * right / (right + false + objects),
+        ap50=by_iou[0],
+        ap70=by_iou[4],
+        ap75=by_iou[5],
+        ap50_95=float(np.mean(by_iou)),
+    )

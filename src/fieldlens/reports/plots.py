@@ -1,0 +1,80 @@
+"""The report's plots, as SVG."""
+
+import io
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fieldlens.evaluation import Scores
+from fieldlens.evaluation.average_precision import RECALL_LEVELS
+from fieldlens.evaluation.confidence import CONFIDENCES, confidence_curves
+
+History = Sequence[Mapping[str, float]]
+
+_STYLE: Any = {
+    "svg.fonttype": "none",  # the browser draws the text, so it has every script's glyphs
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.alpha": 0.25,
+    "legend.frameon": False,
+}
+_LOSSES = {"class_loss": "class", "box_loss": "box", "side_loss": "sides"}
+_METRICS = {"precision": "precision", "recall": "recall", "ap50": "AP50", "ap50_95": "AP50-95"}
+_MAX_LEGEND_ENTRIES = 12
+
+
+def draw_plots(scores: Scores, history: History) -> dict[str, bytes]:
+    """Each plot under its title."""
+    plots: dict[str, bytes] = {}
+
+    @contextmanager
+    def plot(title: str, **properties: Any) -> Iterator[Axes]:
+        figure, svg = Figure((4.8, 3.2)), io.BytesIO()
+        figure.subplots_adjust(0.12, 0.14, 0.97, 0.97)
+        axes = figure.subplots()
+        yield axes
+        axes.set(**properties)
+        if 0 < len(axes.lines) <= _MAX_LEGEND_ENTRIES:
+            axes.legend(axes.lines, [str(line.get_label()) for line in axes.lines])
+        figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date")))
+        plots[title] = svg.getvalue()
+
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        with plot("Training loss", xlabel="minutes", ylim=(0, None)) as axes:
+            _against_time(axes, history, _LOSSES, marker="")
+        with plot("Validation during training", xlabel="minutes", ylim=(0, 1.02)) as axes:
+            _against_time(axes, history, _METRICS, marker=".")
+        unit_square = {"xlim": (0, 1), "ylim": (0, 1.02)}
+        with plot(
+            "Precision against recall at IoU 0.5",
+            xlabel="recall",
+            ylabel="precision",
+            **unit_square,
+        ) as axes:
+            for name, precision in zip(scores.names, scores.precision_at_recall, strict=True):
+                if not np.isnan(precision).all():
+                    axes.plot(RECALL_LEVELS, precision, label=f"{name} {precision.mean():.3f}")
+        with plot("Against confidence", xlabel="confidence", **unit_square) as axes:
+            curves = confidence_curves(scores.outcomes)
+            axes.plot(CONFIDENCES, curves.precision, label="precision")
+            axes.plot(CONFIDENCES, curves.recall, label="recall")
+            axes.plot(CONFIDENCES, curves.f1, label="F1")
+            axes.axvline(scores.threshold, color="grey", linestyle=":", label="threshold")
+    return plots
+
+
+def _against_time(axes: Axes, history: History, labels: Mapping[str, str], marker: str) -> None:
+    for key, label in labels.items():
+        rows = [row for row in history if key in row]
+        minutes = [row["seconds"] / 60 for row in rows]
+        axes.plot(minutes, [row[key] for row in rows], marker=marker, label=label)
