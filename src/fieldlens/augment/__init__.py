@@ -1,0 +1,1 @@
+"""Random changes to an image and its boxes. Each takes its randomness from a generator."""

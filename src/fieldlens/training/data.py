@@ -1,0 +1,70 @@
+"""The images that a training learns from and is judged on, and the scale it works at."""
+
+import hashlib
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fieldlens.core.errors import InputError
+from fieldlens.core.files import PathLike
+from fieldlens.core.plan import Sizes, plan_views
+from fieldlens.datasets import Sample, read_dataset
+from fieldlens.datasets.sizing import choose_sizes
+from fieldlens.datasets.splitting import hold_out
+
+log = logging.getLogger(__name__)
+
+_VALIDATION_SHARE = 0.1
+# Validation is kept to a few seconds of decoding and of inference, however large the data.
+_MAX_VALIDATION_IMAGES, _MAX_SOURCE_PIXELS, _MAX_WORKING_PIXELS = 300, 300e6, 60e6
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    names: tuple[str, ...]
+    train: list[Sample]
+    val: list[Sample]
+    sizes: Sizes
+
+    def digest(self) -> str:
+        """Changes with any image, label or name, but not when the folder moves."""
+        digest = hashlib.blake2b(repr(self.names).encode(), digest_size=8)
+        for sample in self.train + self.val:
+            digest.update(sample.fingerprint.encode() + sample.boxes.tobytes())
+            digest.update(sample.class_ids.tobytes())
+        return digest.hexdigest()
+
+
+def prepare_data(data: PathLike, size: int | None) -> TrainingData:
+    """Read the train and val splits, never test, and hold out validation if there is none."""
+    dataset = read_dataset(data, ("train", "val"))
+    train, val = dataset.split("train"), dataset.split("val")
+    if not any(len(sample.boxes) for sample in train):
+        raise InputError(f"{data}: the training images have no labelled objects")
+    sizes = choose_sizes(train, size)
+    at_most = _affordable_count(train, sizes)
+
+    trained_on = {sample.fingerprint for sample in train}
+    if copies := sum(sample.fingerprint in trained_on for sample in val):
+        log.warning("left out %d validation images that are copies of training images", copies)
+    val = [sample for sample in val if sample.fingerprint not in trained_on]
+    if len(val) > at_most:
+        log.info("validating on %d of the %d validation images, to keep to time", at_most, len(val))
+        val = [val[index] for index in np.linspace(0, len(val) - 1, at_most).astype(int)]
+    if not any(len(sample.boxes) for sample in val):
+        train, val = hold_out(train, _VALIDATION_SHARE, at_most)
+        log.info("held out %d images for validation, by source photo", len(val))
+
+    long_sides = [max(sample.size) for sample in train + val]
+    sizes = replace(sizes, long_side_range=(min(long_sides), max(long_sides)))
+    return TrainingData(dataset.names, train, val, sizes)
+
+
+def _affordable_count(samples: Sequence[Sample], sizes: Sizes) -> int:
+    source = np.mean([math.prod(sample.size) for sample in samples])
+    working = np.mean([math.prod(plan_views(sample.size, sizes)[0].size) for sample in samples])
+    count = min(_MAX_VALIDATION_IMAGES, _MAX_SOURCE_PIXELS / source, _MAX_WORKING_PIXELS / working)
+    return max(3, int(count))

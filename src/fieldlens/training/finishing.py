@@ -1,0 +1,50 @@
+"""Turn trained weights into a model file, its scores and its report."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+
+from torch import nn
+
+from fieldlens.core.files import write_atomically
+from fieldlens.core.parallel import usable_cores
+from fieldlens.evaluation import score
+from fieldlens.evaluation.evaluator import detect_samples
+from fieldlens.reports import training_report
+from fieldlens.runtime import load
+from fieldlens.runtime.model_file import ModelInfo
+from fieldlens.training.data import TrainingData
+from fieldlens.training.export import save_model, to_onnx
+from fieldlens.training.run_folder import CHECKPOINT, SCORES, WEIGHTS, Run, save_tensors
+from fieldlens.training.settings import Settings
+
+
+def finish_run(
+    run: Run,
+    network: nn.Module,
+    info: ModelInfo,
+    settings: Settings,
+    data: TrainingData,
+    history: Sequence[Mapping[str, float]],
+) -> None:
+    notes = {"model": settings.model, "architecture": asdict(settings.architecture)}
+    seen = {"names": info.names, "trained_on": info.trained_on}
+    save_tensors(run.path / WEIGHTS, network.state_dict(), {**notes, **seen})
+
+    # The threshold and the scores come from the exported file, on the engine that will run it.
+    graph, draft = to_onnx(network), run.path / ".unscored.onnx"
+    save_model(graph, info, draft)
+    exported = load(draft, streams=usable_cores())
+    draft.unlink()
+    found, _ = detect_samples(exported, data.val)
+    scores = score(list(found), list(found.values()), data.names)
+    save_model(graph, replace(info, threshold=scores.threshold), run.model_file)
+
+    facts = {
+        "training images": len(data.train),
+        "working scale": round(data.sizes.scale, 3),
+        "scored on": exported.engine,
+        **settings.flat(),
+    }
+    write_atomically(run.report, training_report(run.path.resolve().name, scores, history, facts))
+    run.write(SCORES, scores.as_json())
+    (run.path / CHECKPOINT).unlink()

@@ -1,0 +1,149 @@
+"""The one training loop: it spends a budget of minutes or epochs, and can stop at any moment."""
+
+import itertools
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+
+import torch
+from torch import Tensor
+
+from fieldlens.core.errors import TrainingError
+from fieldlens.core.parallel import map_ahead
+from fieldlens.core.progress import progress_bar
+from fieldlens.training.batches import CropBatches
+from fieldlens.training.learner import Learner
+from fieldlens.training.run_folder import Run
+from fieldlens.training.settings import Settings
+
+log = logging.getLogger(__name__)
+
+CHECKPOINT_SECONDS = 5.0
+_RECORDS = 60
+_RECORDS_PER_VALIDATION = 4
+_VALIDATION_TIME_SHARE = 0.04
+_WARM_UP_STEPS = 30
+_FULL_RATE_SHARE = 0.3
+_NOISE = 0.01
+"""Validation sets are small: earlier weights must beat the annealed ones by more than this."""
+
+
+@dataclass
+class Progress:
+    """How far a training has come; saved with every checkpoint."""
+
+    step: int = 0
+    seconds: float = 0.0
+    validation_seconds: float = 0.0
+    records: int = 0
+    best_score: float = 0.0
+    best_at: float = 0.0
+    is_over: bool = False
+    loss_sums: dict[str, float] = field(default_factory=dict)
+    history: list[dict[str, float]] = field(default_factory=list)
+
+
+def learning_rate(peak: float, step: int, spent: float) -> float:
+    """A short warm-up, a plateau, then a straight line to almost nothing as the budget runs out."""
+    return peak * min((step + 1) / _WARM_UP_STEPS, 1, (1 - spent) / (1 - _FULL_RATE_SHARE) + 0.01)
+
+
+@dataclass
+class Loop:
+    learner: Learner
+    batches: CropBatches
+    validate: Callable[[], dict[str, float]]
+    settings: Settings
+    run: Run
+    progress: Progress
+
+    def finish(self) -> None:
+        """Train until the budget is spent, leaving the weights to keep in `learner.best`."""
+        progress, workers = self.progress, self.learner.hardware.loader_threads
+        steps = itertools.count(progress.step)
+        batches = map_ahead(self.batches, steps, workers) if workers else map(self.batches, steps)
+        started, saved_at = time.monotonic() - progress.seconds, progress.seconds
+        losses: list[dict[str, Tensor]] = []
+        with progress_bar("training") as advance:
+            while not progress.is_over:
+                rate = learning_rate(self.settings.recipe.learning_rate, progress.step, self.spent)
+                losses.append(self.learner.step(progress.step, *next(batches), rate))
+                progress.step += 1
+                progress.seconds = time.monotonic() - started
+                is_record_due = int(self.spent * _RECORDS) > progress.records
+                if is_record_due or progress.seconds - saved_at >= CHECKPOINT_SECONDS:
+                    self._absorb(losses)
+                    if is_record_due:
+                        self._record(rate)
+                    self.run.save_checkpoint(self.learner.state(), asdict(progress))
+                    saved_at = progress.seconds
+                best = f"best validation AP50-95 {progress.best_score:.3f}"
+                advance(self.spent, best if progress.best_score else "")
+
+    @property
+    def spent(self) -> float:
+        """The share of the budget that is used."""
+        if self.settings.minutes:
+            return min(1.0, self.progress.seconds / (60 * self.settings.minutes))
+        return self.progress.step / ((self.settings.epochs or 1) * self.batches.steps_per_epoch)
+
+    def _absorb(self, losses: list[dict[str, Tensor]]) -> None:
+        """Read the losses only now, since each read makes a GPU wait."""
+        sums = self.progress.loss_sums
+        for name in losses[0]:
+            values = torch.stack([terms[name] for terms in losses])
+            if not (values.isfinite().all() and self.learner.is_finite()):
+                raise TrainingError(
+                    f"{self.run.path}: the loss became NaN by step {self.progress.step}. The last "
+                    f"good checkpoint is kept; try a new run with a lower --set learning_rate"
+                )
+            sums[name] = sum(values.tolist(), sums.get(name, 0.0))
+        losses.clear()
+
+    def _record(self, rate: float) -> None:
+        progress = self.progress
+        steps = progress.step - (progress.history[-1]["step"] if progress.history else 0)
+        row = {
+            "step": progress.step,
+            "epoch": progress.step / self.batches.steps_per_epoch,
+            "seconds": progress.seconds,
+            "learning_rate": rate,
+            **{name: total / steps for name, total in progress.loss_sums.items()},
+        }
+        previous, progress.records = progress.records, int(self.spent * _RECORDS)
+        progress.loss_sums, progress.is_over = {}, self.spent >= 1
+        if progress.is_over or self._is_validation_due(previous):
+            started = time.monotonic()
+            row |= self.validate()
+            progress.validation_seconds += time.monotonic() - started
+            self._judge(row["ap50_95"])
+        progress.history.append(row)
+        self.run.save_history(progress.history)
+
+    def _is_validation_due(self, previous_records: int) -> bool:
+        progress = self.progress
+        if (
+            progress.records // _RECORDS_PER_VALIDATION
+            == previous_records // _RECORDS_PER_VALIDATION
+        ):
+            return False
+        if self.settings.minutes:
+            return progress.validation_seconds <= _VALIDATION_TIME_SHARE * progress.seconds
+        # Counted in steps and not in seconds, so that the result depends on the seed alone.
+        validated = [row["step"] for row in progress.history if "ap50_95" in row]
+        return progress.step - max(validated, default=0) >= self.batches.steps_per_epoch
+
+    def _judge(self, score: float) -> None:
+        progress = self.progress
+        is_kept = score >= progress.best_score - _NOISE
+        if is_kept:
+            self.learner.best.load_state_dict(self.learner.average.state_dict())
+        if score > progress.best_score:
+            progress.best_score, progress.best_at = score, self.spent
+        is_stale = self.spent - progress.best_at >= self.settings.recipe.patience
+        if is_stale and not is_kept and not progress.is_over:
+            log.info(
+                "stopping early: validation peaked at %.0f%% of the budget", 100 * progress.best_at
+            )
+            progress.is_over = True

@@ -1,0 +1,74 @@
+"""Muon for the hidden convolutions, AdamW for the rest."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from fieldlens.training.hardware import Hardware
+from fieldlens.zoo import Recipe
+
+_NEWTON_SCHULZ = 3.4445, -4.775, 2.0315
+_MIN_MUON_CHANNELS = 16
+
+
+class Muon(torch.optim.Optimizer):
+    """Momentum whose update is made nearly orthogonal (Jordan et al., 2024).
+
+    Unlike `torch.optim.Muon` it takes convolutions, and does those of one shape together.
+    Updates are scaled to AdamW's usual size, so that both share a learning rate.
+    """
+
+    def __init__(self, weights: Iterable[Tensor], weight_decay: float, dtype: torch.dtype) -> None:
+        super().__init__(weights, {"lr": 0.0, "weight_decay": weight_decay, "momentum": 0.95})
+        self._dtype = dtype
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        (group,) = self.param_groups
+        by_shape = defaultdict(list)
+        for weight in group["params"]:
+            state = self.state[weight]
+            if not state:
+                state["velocity"] = torch.zeros_like(weight)
+            state["velocity"].lerp_(weight.grad, 1 - group["momentum"])
+            update = _as_wide_matrix(weight.grad.lerp(state["velocity"], group["momentum"]))
+            by_shape[update.shape].append((weight, update))
+        for (_, columns), pairs in by_shape.items():
+            updates = orthogonalise(torch.stack([update for _, update in pairs]), self._dtype)
+            for (weight, _), update in zip(pairs, updates, strict=True):
+                weight.mul_(1 - group["lr"] * group["weight_decay"])
+                _as_wide_matrix(weight).add_(update, alpha=-group["lr"] * 0.2 * columns**0.5)
+
+
+def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
+    """Push the singular values of each of `[B, rows, columns]` towards 1."""
+    a, b, c = _NEWTON_SCHULZ
+    x = (matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)).to(dtype)
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x
+
+
+def build_optimisers(
+    network: nn.Module, recipe: Recipe, hardware: Hardware
+) -> list[torch.optim.Optimizer]:
+    """`network` must be channels-last."""
+    hidden = {
+        module.weight: None
+        for module in network.modules()
+        # A convolution with a bias has no BatchNorm after it, so its scale matters.
+        if isinstance(module, nn.Conv2d) and module.bias is None and module.weight.requires_grad
+        if min(module.weight.shape[:2]) >= _MIN_MUON_CHANNELS
+    }
+    rest = [p for p in network.parameters() if p.requires_grad and p not in hidden]
+    adam = torch.optim.AdamW(rest, betas=(0.9, 0.99), weight_decay=recipe.weight_decay, fused=True)
+    return [adam, Muon(hidden, recipe.weight_decay, hardware.dtype)] if hidden else [adam]
+
+
+def _as_wide_matrix(weight: Tensor) -> Tensor:
+    """A view of a channels-last convolution weight, with no more rows than columns."""
+    matrix = weight.permute(0, 2, 3, 1).view(len(weight), -1)
+    return matrix.T if matrix.shape[0] > matrix.shape[1] else matrix

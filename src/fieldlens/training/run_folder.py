@@ -1,0 +1,110 @@
+"""The files of a run. Each is replaced whole, so a kill at any moment leaves a usable run."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from fieldlens.core.errors import InputError
+from fieldlens.core.files import csv_rows, make_folder, replacing, write_atomically
+from fieldlens.core.stored import dump_versioned, parse_versioned
+from fieldlens.runtime.model_file import METADATA_KEY, MODEL_FILE
+
+FORMAT_VERSION = 1
+
+SETTINGS, SPLIT, SCORES = "settings.json", "split.json", "scores.json"
+WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
+HISTORY, REPORT = "history.csv", "report.html"
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run folder, which can be passed wherever a model's path is wanted."""
+
+    path: Path
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def model_file(self) -> Path:
+        return self.path / MODEL_FILE
+
+    @property
+    def report(self) -> Path:
+        return self.path / REPORT
+
+    @property
+    def scores(self) -> dict[str, Any]:
+        """The exported model's scores on the validation images."""
+        return self.read(SCORES)
+
+    @property
+    def is_started(self) -> bool:
+        return (self.path / SETTINGS).exists()
+
+    @property
+    def is_finished(self) -> bool:
+        return (self.path / SCORES).exists()
+
+    def check_usable(self, may_exist: bool) -> None:
+        if self.is_started and not may_exist:
+            raise InputError(
+                f"{self.path}: already holds a run; add --resume or --overwrite, or change --out"
+            )
+        if not self.is_started and any(self.path.glob("[!.]*")):
+            raise InputError(f"{self.path}: holds files, and is not a run; choose another --out")
+
+    @contextmanager
+    def claimed(self, may_exist: bool) -> Iterator[None]:
+        """Hold the folder against other trainings. The system frees it if this one is killed."""
+        make_folder(self.path)
+        try:
+            with FileLock(self.path / ".lock", timeout=0):
+                self.check_usable(may_exist)
+                yield
+        except Timeout:
+            raise InputError(f"{self.path}: another training is using this run") from None
+
+    def clear(self) -> None:
+        """Remove what a training wrote, but the settings that mark the folder as a run."""
+        for name in (SCORES, CHECKPOINT, MODEL_FILE, WEIGHTS, REPORT, HISTORY, SPLIT):
+            (self.path / name).unlink(missing_ok=True)
+
+    def read(self, name: str) -> dict[str, Any]:
+        return parse_versioned((self.path / name).read_bytes(), FORMAT_VERSION, self.path / name)
+
+    def write(self, name: str, content: dict[str, Any]) -> None:
+        write_atomically(self.path / name, dump_versioned(FORMAT_VERSION, content, indent=1))
+
+    def save_history(self, rows: Sequence[Mapping[str, float]]) -> None:
+        columns = list(dict.fromkeys(name for row in rows for name in row))
+        with replacing(self.path / HISTORY) as draft, csv_rows(draft, columns) as add:
+            for row in rows:
+                add(round(row[name], 6) if name in row else "" for name in columns)
+
+    def save_checkpoint(self, tensors: Mapping[str, Tensor], progress: dict[str, Any]) -> None:
+        save_tensors(self.path / CHECKPOINT, tensors, progress)
+
+
+def save_tensors(path: Path, tensors: Mapping[str, Tensor], notes: dict[str, Any]) -> None:
+    packed = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    write_atomically(path, save(packed, {METADATA_KEY: dump_versioned(FORMAT_VERSION, notes)}))
+
+
+def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    try:
+        with safe_open(path, "pt") as file:
+            notes = parse_versioned(
+                (file.metadata() or {}).get(METADATA_KEY, ""), FORMAT_VERSION, path
+            )
+            # Copied, since Windows cannot replace a file that is still mapped.
+            return {name: file.get_tensor(name).clone() for name in file.keys()}, notes  # noqa: SIM118
+    except (SafetensorError, FileNotFoundError):
+        raise InputError(f"{path}: missing, or not weights that fieldlens wrote") from None

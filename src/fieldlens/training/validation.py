@@ -1,0 +1,46 @@
+"""Score a network during training, through the same scaling, tiling and NMS as a model file."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+
+from fieldlens.core.arrays import Boxes, Floats, Pixels
+from fieldlens.core.detections import Detections
+from fieldlens.core.errors import InputError
+from fieldlens.datasets import Sample
+from fieldlens.evaluation import score
+from fieldlens.networks import Deployed
+from fieldlens.runtime import Model
+from fieldlens.runtime.model_file import ModelInfo
+from fieldlens.training.hardware import Hardware
+
+_METRICS = "precision", "recall", "ap50", "ap50_95"
+_QUICK_FLOOR = 0.01
+"""A young network has thousands of boxes below this, which cost time and change little."""
+
+
+class Validator:
+    """Scores the weights that `network` has when it is called."""
+
+    def __init__(
+        self, network: nn.Module, info: ModelInfo, hardware: Hardware, samples: Sequence[Sample]
+    ) -> None:
+        self._deployed, self._hardware, self._samples = Deployed(network), hardware, samples
+        self._model = Model(self._forward, info, engine="torch")
+
+    def __call__(self) -> dict[str, float]:
+        found = [self._detect(sample) for sample in self._samples]
+        overall = score(self._samples, found, self._model.names).overall
+        return {name: getattr(overall, name) or 0.0 for name in _METRICS}
+
+    def _detect(self, sample: Sample) -> Detections:
+        try:
+            return self._model(sample.path, conf=_QUICK_FLOOR)
+        except InputError:  # the final scoring names the file and leaves it out
+            return Detections.empty()
+
+    def _forward(self, batch: Pixels) -> tuple[Boxes, Floats]:
+        with torch.no_grad(), self._hardware.autocast():
+            boxes, scores = self._deployed(torch.tensor(batch, device=self._hardware.device))
+        return boxes.cpu().numpy(), scores.cpu().numpy()
