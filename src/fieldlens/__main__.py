@@ -1,0 +1,3 @@
+from fieldlens.cli import main
+
+main()

@@ -1,0 +1,51 @@
+"""Small inputs that several test files need."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from fieldlens.core.boxes import as_boxes
+from fieldlens.core.detections import Detections
+from fieldlens.datasets import Sample
+
+
+def detections(boxes, scores=None, class_ids=None):
+    boxes = as_boxes(boxes)
+    return Detections(
+        boxes,
+        np.array([1] * len(boxes) if scores is None else scores, np.float32),
+        np.array([0] * len(boxes) if class_ids is None else class_ids, np.int64),
+    )
+
+
+def sample(boxes, class_ids=None, difficult=None, size=(640, 480), path="a.jpg"):
+    found = detections(boxes, class_ids=class_ids)
+    difficult = np.array([False] * len(found) if difficult is None else difficult, bool)
+    return Sample(Path(path), Path(path).name, size, found.xyxy, found.class_ids, difficult)
+
+
+def write_image(path, size=(100, 50), **options):
+    """Noise, which differs from file to file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    rng = np.random.default_rng(list(path.name.encode()))
+    Image.fromarray(rng.integers(0, 255, (*size[::-1], 3), np.uint8)).save(path, **options)
+    return path
+
+
+def write(path, content, encoding="utf-8"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode(encoding))
+    return path
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def orientation(number):
+    exif = Image.Exif()
+    exif[274] = number
+    return exif

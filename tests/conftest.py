@@ -1,0 +1,70 @@
+import logging
+import sys
+
+import pytest
+import timm
+import torch
+from hypothesis import settings
+from safetensors.torch import save_file
+
+import fieldlens
+from fieldlens.cli import main
+from fieldlens.showcase.orchard import write_orchard
+from fieldlens.zoo import look_up
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def orchard(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("orchard")
+    write_orchard(folder, {"train": 40, "test": 8}, size=(320, 256))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def run(orchard, tmp_path_factory):
+    """A model that has really learnt the drawn fruit, with no download."""
+    changes = {"backbone_weights": "random", "crop": 128, "learning_rate": 0.006, "patience": 1}
+    out = tmp_path_factory.mktemp("runs") / "fruit"
+    return fieldlens.train(orchard, out, epochs=25, batch=8, settings=changes, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def model(run):
+    return fieldlens.load(run)
+
+
+@pytest.fixture(scope="session")
+def backbone_file(tmp_path_factory):
+    """A stand-in for the published weights, with statistics that folding has to respect."""
+    torch.manual_seed(0)
+    classifier = timm.create_model(look_up("scout")[0].backbone)
+    for _ in range(20):
+        classifier(torch.randn(4, 3, 64, 64))
+    path = tmp_path_factory.mktemp("weights") / "model.safetensors"
+    save_file(classifier.state_dict(), path)
+    return path
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Run a command in this process, giving its exit status, output and messages."""
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["fieldlens", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code or 0, *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture(autouse=True)
+def _messages_reach_caplog(monkeypatch):
+    log = logging.getLogger("fieldlens")
+    monkeypatch.setattr(log, "handlers", [])
+    monkeypatch.setattr(log, "propagate", True)
+    log.setLevel(logging.INFO)

@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+from builders import sample
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fieldlens.augment.crop import random_crop
+from fieldlens.core.boxes import as_boxes, iou
+from fieldlens.core.plan import plan_views
+from fieldlens.core.suppression import select
+from fieldlens.datasets.sizing import choose_crop, choose_sizes
+
+
+def test_iou_by_hand():
+    overlaps = iou(as_boxes([[0, 0, 2, 2], [5, 5, 5, 5]]), as_boxes([[1, 0, 3, 2], [5, 5, 5, 5]]))
+    assert overlaps == pytest.approx(np.array([[1 / 3, 0], [0, 0]]))
+
+
+def test_a_cluster_becomes_one_box_of_the_best_class_at_the_weighted_mean():
+    boxes = as_boxes([[0, 0, 100, 100], [6, 0, 106, 100], [60, 0, 160, 100]])
+    found = select(boxes, np.float32([[0.1, 0.8], [0.4, 0.1], [0.5, 0.1]]), conf=0.3)
+    assert found.xyxy == pytest.approx(as_boxes([[2, 0, 102, 100], [60, 0, 160, 100]]))
+    assert found.class_ids.tolist() == [1, 0]
+
+
+def test_there_is_no_cap_on_boxes():
+    corners = np.indices((60, 60)).reshape(2, -1).T * 10
+    boxes = as_boxes(np.hstack([corners, corners + 8]))
+    assert len(select(boxes, np.full((3600, 1), 0.9, np.float32), conf=0.5)) == 3600
+
+
+@given(st.integers(0, 10**6), st.floats(0.05, 0.95))
+def test_a_threshold_only_filters(seed, conf):
+    rng = np.random.default_rng(seed)
+    corners = rng.uniform(0, 60, (200, 2))
+    boxes, scores = as_boxes(np.hstack([corners, corners + 30])), rng.random((200, 2), np.float32)
+    everything, confident = select(boxes, scores**4, 0.001), select(boxes, scores**4, conf)
+    assert confident.xyxy == pytest.approx(everything.xyxy[everything.scores >= conf], abs=1e-3)
+
+
+@given(st.integers(0, 10**6), st.floats(0.2, 2))
+def test_a_crops_boxes_lie_on_its_pixels(seed, scale):
+    image, box = np.zeros((300, 400, 3), np.uint8), as_boxes([150, 100, 200, 170])
+    image[100:170, 150:200] = 255
+    rng = np.random.default_rng(seed)
+    crop, boxes, shows = random_crop(
+        image, box, 128, rng, near=np.array([175, 135]), scale=scale, flip_vertical=True
+    )
+    ys, xs = np.nonzero(crop[..., 0] > 127)
+    assert shows.all()
+    assert boxes[0] == pytest.approx([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1], abs=0.8)
+
+
+def squares(side, size, count=20):
+    return sample([[0, 0, side, side]] * count, size=size)
+
+
+@pytest.mark.parametrize(
+    ("side", "size", "scale", "tiles"),
+    [
+        (30, (640, 640), 1, 1),
+        (20, (6016, 3384), 1, 28),
+        (4, (640, 480), 2, 2),
+        (200, (4000, 3000), 0.144, 1),
+        (250, (512, 384), 0.375, 1),
+    ],
+)
+def test_the_scale_follows_the_objects(side, size, scale, tiles):
+    sizes = choose_sizes([squares(side, size)])
+    (view,) = plan_views(size, sizes)
+    assert (sizes.scale, len(view.tiles)) == (pytest.approx(scale), tiles)
+    assert choose_crop(sizes) >= side * scale
+
+
+def test_mixed_image_sizes_keep_whichever_makes_objects_alike():
+    small, large = (1000, 800), (4000, 3200)
+    closer = choose_sizes([squares(100, small), squares(400, large)])
+    assert closer.scale_for(small) == pytest.approx(4 * closer.scale_for(large))
+    wider = choose_sizes([squares(100, small), squares(100, large)])
+    assert wider.scale_for(small) == wider.scale_for(large)
+
+
+def test_a_rare_class_of_giants_gets_a_zoomed_out_view():
+    giant = sample([0, 0, 1500, 1500], class_ids=[1], size=(3000, 2000))
+    sizes = choose_sizes([squares(25, (3000, 2000), count=500), giant])
+    working, zoomed_out = plan_views((3000, 2000), sizes)
+    assert working.size == (3000, 2000)
+    assert 1500 * zoomed_out.size[0] / 3000 < choose_crop(sizes)

@@ -1,0 +1,225 @@
+import errno
+import json
+import shutil
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+from builders import read_csv, write
+from safetensors.torch import load_file
+
+import fieldlens
+from fieldlens import InputError
+from fieldlens.core import files
+from fieldlens.core.errors import TrainingError
+from fieldlens.training import Run, hardware, loop, validation
+from fieldlens.training.learner import Learner
+from fieldlens.training.run_folder import load_tensors
+
+QUICK = {"backbone_weights": "random", "crop": 128, "batch": 8}
+
+
+def train(data, out, settings=(), **options):
+    options = options if "minutes" in options else {"epochs": 1, **options}
+    return fieldlens.train(data, out, settings=QUICK | dict(settings), device="cpu", **options)
+
+
+def assert_same_weights(first, second):
+    weights = [load_file(run.path / "weights.safetensors") for run in (first, second)]
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
+
+
+@pytest.fixture(scope="module")
+def reference(orchard, tmp_path_factory):
+    return train(orchard, tmp_path_factory.mktemp("reference") / "run")
+
+
+@pytest.fixture
+def fail_at(monkeypatch):
+    """Make something go wrong at a step, once, with a checkpoint after every earlier one."""
+
+    def arrange(step, fault):
+        real = Learner.step
+
+        def faulty(learner, number, *rest):
+            if number == step:
+                monkeypatch.setattr(Learner, "step", real)
+                fault(learner)
+            return real(learner, number, *rest)
+
+        monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+        monkeypatch.setattr(Learner, "step", faulty)
+
+    return arrange
+
+
+def interrupt(_):
+    raise KeyboardInterrupt
+
+
+def test_a_run_learns_and_leaves_its_files(run, orchard):
+    assert fieldlens.evaluate(orchard, run).scores.overall.ap50 > 0.9
+    assert {path.name for path in run.path.glob("[!.]*")} == {
+        *("model.onnx", "weights.safetensors", "report.html"),
+        *("settings.json", "split.json", "history.csv", "scores.json"),
+    }
+    history = read_csv(run.path / "history.csv")
+    assert float(history[-1]["epoch"]) == 25
+    assert float(history[-1]["box_loss"]) < float(history[0]["box_loss"]) / 2
+    split = json.loads((run.path / "split.json").read_text())
+    assert (len(split["train"]), len(split["val"])) == (36, 4)
+    assert fieldlens.load(run).threshold == run.scores["threshold"]
+
+
+def test_the_seed_decides_the_result_and_test_is_never_read(orchard, reference, tmp_path):
+    data = shutil.copytree(orchard, tmp_path / "data")
+    for path in (data / "test").glob("*/*"):
+        path.write_text("unreadable")
+    before = sorted(data.rglob("*"))
+    assert_same_weights(train(data, tmp_path / "same"), reference)
+    assert sorted(data.rglob("*")) == before
+    with pytest.raises(AssertionError):
+        assert_same_weights(train(data, tmp_path / "other", seed=1), reference)
+
+
+def test_batches_made_ahead_on_threads_are_the_same(orchard, reference, tmp_path, monkeypatch):
+    monkeypatch.setattr(hardware.Hardware, "loader_threads", 2)
+    assert_same_weights(train(orchard, tmp_path), reference)
+
+
+@pytest.mark.parametrize("step", [0, 9])
+def test_ctrl_c_resumes_to_the_same_result(orchard, reference, tmp_path, fail_at, step):
+    fail_at(step, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        train(orchard, tmp_path)
+    resumed = fieldlens.train(orchard, tmp_path, resume=True, device="cpu")
+    assert_same_weights(resumed, reference)
+    assert resumed.scores == reference.scores
+
+
+def test_a_killed_process_resumes_to_the_same_result(orchard, reference, tmp_path):
+    command = [sys.executable, "-m", "fieldlens", "train", orchard, "--out", tmp_path]
+    command += ["--epochs=1", "--device=cpu", *(f"--set={k}={v}" for k, v in QUICK.items())]
+    with subprocess.Popen(command) as process:
+        while not (tmp_path / "checkpoint.safetensors").exists() and process.poll() is None:
+            time.sleep(0.01)
+        process.kill()
+    assert not Run(tmp_path).is_finished
+    assert_same_weights(train(orchard, tmp_path, resume=True), reference)
+
+
+def test_minutes_anneal_and_resume_for_the_rest(orchard, tmp_path, fail_at, monkeypatch):
+    steps = []
+    real = Learner.step
+    monkeypatch.setattr(Learner, "step", lambda *args: steps.append(1) or real(*args))
+    clock = type("Clock", (), {"monotonic": staticmethod(lambda: float(len(steps)))})
+    monkeypatch.setattr(loop, "time", clock)  # a second a step
+    monkeypatch.setattr("fieldlens.training.workflow.time", clock)
+    fail_at(25, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        train(orchard, tmp_path, minutes=1)
+    train(orchard, tmp_path, minutes=1, resume=True)
+    rates = [float(row["learning_rate"]) for row in read_csv(tmp_path / "history.csv")]
+    assert len(steps) == 60
+    assert rates[-1] < max(rates) / 10
+
+
+def test_nan_stops_with_the_last_good_checkpoint(orchard, tmp_path, fail_at):
+    fail_at(5, lambda learner: learner.network.neck.laterals[0][0].weight.data.fill_(torch.nan))
+    with pytest.raises(TrainingError, match="NaN"):
+        train(orchard, tmp_path)
+    tensors, notes = load_tensors(tmp_path / "checkpoint.safetensors")
+    assert notes["step"] == 5
+    assert all(tensor.isfinite().all() for tensor in tensors.values())
+
+
+def test_a_full_disk_loses_nothing(orchard, reference, tmp_path, fail_at, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as disk:
+        fail_at(5, lambda _: disk.setattr(files.os, "fsync", full))
+        with pytest.raises(TrainingError, match="No space left"):
+            train(orchard, tmp_path)
+    assert not list(tmp_path.glob("*.part"))
+    assert_same_weights(train(orchard, tmp_path, resume=True), reference)
+
+
+def test_early_stopping_keeps_the_best_weights(orchard, tmp_path, monkeypatch):
+    seen = []
+
+    def ever_worse(validator):
+        seen.append(validator._deployed.network.head.scores[0].bias.clone())
+        return {"ap50_95": 1 / len(seen)}
+
+    monkeypatch.setattr(validation.Validator, "__call__", ever_worse)
+    train(orchard, tmp_path, {"patience": 0.1}, epochs=15)
+    assert float(read_csv(tmp_path / "history.csv")[-1]["epoch"]) < 5
+    assert torch.equal(load_file(tmp_path / "weights.safetensors")["head.scores.0.bias"], seen[0])
+
+
+def test_a_run_is_neither_overwritten_unasked_nor_shared(orchard, reference, tmp_path):
+    run = Run(shutil.copytree(reference.path, tmp_path / "run"))
+    notes = write(run.path / "notes.txt", "mine")
+    with pytest.raises(InputError, match="already holds a run"):
+        train(orchard, run)
+    with run.claimed(may_exist=True), pytest.raises(InputError, match="another training"):
+        train(orchard, run, overwrite=True)
+    with pytest.raises(InputError, match="no such file"):
+        train(orchard, run, {"backbone_weights": "absent"}, overwrite=True)
+    with pytest.raises(InputError, match="is not a run"):
+        train(orchard, tmp_path, overwrite=True)
+    assert_same_weights(run, reference)
+    train(orchard, run, seed=1, overwrite=True)
+    assert run.read("settings.json")["settings"]["seed"] == 1
+    assert notes.exists()
+
+
+def test_resuming_refuses_other_settings_or_data(orchard, tmp_path, fail_at):
+    data = shutil.copytree(orchard, tmp_path / "data")
+    fail_at(2, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        train(data, tmp_path / "run")
+    with pytest.raises(InputError, match="started with epochs 1"):
+        train(data, tmp_path / "run", epochs=2, resume=True)
+    write(data / "train/labels/train000.txt", "")
+    with pytest.raises(InputError, match="not the images and labels"):
+        train(data, tmp_path / "run", resume=True)
+
+
+def test_starting_from_a_run_keeps_what_it_knew(orchard, run, tmp_path, caplog):
+    data = shutil.copytree(orchard, tmp_path / "data")
+    for path in sorted((data / "train").glob("*/train*"), key=lambda path: path.stem)[20:]:
+        path.unlink()
+    tuned = train(data, tmp_path / "run", start_from=run)
+    assert "new layers: none" in caplog.text
+    assert fieldlens.evaluate(orchard, tuned).scores.overall.ap50 > 0.8
+    assert set(fieldlens.load(tuned).info.trained_on) >= set(fieldlens.load(run).info.trained_on)
+
+
+def test_damaged_images_are_reported_and_the_rest_train(orchard, tmp_path, caplog):
+    data = shutil.copytree(orchard, tmp_path / "data")
+    for path in sorted((data / "train/images").iterdir())[::2]:
+        path.write_bytes(path.read_bytes()[:5000])
+    assert train(data, tmp_path / "run").model_file.exists()
+    assert "train000.jpg: the JPEG is cut short" in caplog.text
+
+
+def test_an_idle_nvidia_card_is_pointed_out(monkeypatch, caplog):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.version, "cuda", None)
+    monkeypatch.setattr(shutil, "which", lambda name: name)
+    hardware.choose_hardware(None)
+    assert "is a CPU build" in caplog.text
+
+
+def test_the_report_is_whole_and_keeps_names_as_text(orchard, tmp_path):
+    data = shutil.copytree(orchard, tmp_path / "data")
+    write(data / "train/labels/classes.txt", "<script>$\\x$\n_梨\n")
+    page = train(data, tmp_path / "run").report.read_text(encoding="utf-8")
+    assert "&lt;script&gt;" in page
+    assert "_梨" in page
+    assert "<script" not in page
+    assert page.count("src=") == page.count('src="data:') > page.count("image/svg+xml") == 4
