@@ -11,13 +11,13 @@ from fieldlens.core.errors import InputError
 from fieldlens.core.plan import Sizes
 from fieldlens.datasets.dataset import Sample
 
-_SMALL_OBJECT = 28
+_SMALL_OBJECT = 36
 """The side that the smallest tenth of objects should have for the network."""
 _TINY_OBJECT = 16
 """Images are enlarged only to bring those objects up to this."""
 _MAX_ENLARGEMENT = 2
 _MIN_LONG_SIDE = 192
-_MIN_CROP, _MAX_CROP = 192, 320
+_USUAL_CROP, _MAX_CROP = 256, 320
 _ONE_HEAD_REACH = 128
 
 
@@ -55,8 +55,9 @@ def choose_sizes(samples: Sequence[Sample], long_side: int | None = None) -> Siz
 
 
 def choose_crop(sizes: Sizes) -> int:
-    """Small crops give the most steps a second, but must hold whole objects."""
-    return max(_MIN_CROP, sizes.reach)
+    """Small crops give the most steps a second, but must hold whole objects and some context."""
+    whole_image = math.ceil(sizes.scale * sizes.long_side / 32) * 32
+    return max(min(_USUAL_CROP, whole_image), sizes.reach)
 
 
 def choose_head_levels(sizes: Sizes) -> int:

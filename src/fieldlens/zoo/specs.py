@@ -28,16 +28,16 @@ class Architecture:
 class Recipe:
     backbone_weights: str = "imagenet"
     """The path of a local file, or one of the words "imagenet" (the model hub) and "random"."""
-    batch: int = _between(16, 1, 4096)
+    batch: int = _between(10, 1, 4096)
     crop: int = _between(0, 0, 2048)
     """The side of a training crop in working pixels; 0 fits it to the objects."""
     learning_rate: float = _between(2e-3, 1e-8, 1e30)
-    weight_decay: float = _between(0.02, 0, 1)
+    weight_decay: float = _between(0.3, 0, 10)
     box_weight: float = _between(7.5, 0, 1000)
     side_weight: float = _between(1.5, 0, 1000)
     on_object: float = _between(0.8, 0, 1)
     """The share of crops placed on an object; the rest fall anywhere."""
-    zoom: float = _between(0.2, 0, 2)
+    zoom: float = _between(0.25, 0, 2)
     """Crops are scaled by up to e to this power, either way."""
     colour: float = _between(1.0, 0, 2)
     """The strength of changes to brightness, saturation and white balance."""
