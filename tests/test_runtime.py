@@ -2,6 +2,7 @@ import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -16,6 +17,7 @@ from fieldlens.core.boxes import as_boxes, iou
 from fieldlens.core.images import PhotoFile
 from fieldlens.networks import Deployed, DetectorNetwork
 from fieldlens.runtime.engines import open_engine
+from fieldlens.runtime.model_file import ModelInfo
 from fieldlens.showcase.orchard import draw_scene
 from fieldlens.training.starting import read_start
 
@@ -97,7 +99,7 @@ def test_an_empty_photo_does_not_settle_the_scale(run):
 
 @pytest.mark.parametrize("size", [(1, 1), (700, 3), (33, 47)])
 def test_odd_sizes_run(model, size):
-    found = model(np.zeros((*size, 3), np.uint8), conf=0)
+    (found,) = model.map(lambda *args: args[-1], [np.zeros((*size, 3), np.uint8)], conf=0)
     assert (found.xyxy <= np.tile(size[::-1], 2) + 1e-3).all()
 
 
@@ -132,3 +134,13 @@ def test_files_that_are_not_models_are_refused(run, tmp_path, engine):
             fieldlens.load(tmp_path / "a.onnx", engine=engine)
     with pytest.raises(InputError, match="not an ONNX model"):
         fieldlens.load(run.report, engine=engine)
+
+
+def test_version_1_metadata_opens():
+    stored = """{"format_version": 1, "architecture": "scout", "names": ["pear"], "threshold": 0.4,
+        "sizes": {"scale": 0.5, "long_side": 640, "long_side_range": [600, 700], "tile": 1024,
+                  "fills_frame": true, "object_size": 42.0, "reach": 96, "zoom_out": 1.0},
+        "stride": 32, "pad_value": 114, "trained_on": ["00ff"], "validated_on": []}"""
+    info = ModelInfo.from_json(stored, Path("model.onnx"))
+    assert (info.names, info.threshold, info.trained_on) == (("pear",), 0.4, ("00ff",))
+    assert info.sizes.scale_for((320, 240)) == 1

@@ -207,6 +207,12 @@ def test_damaged_images_are_reported_and_the_rest_train(orchard, tmp_path, caplo
     assert "train000.jpg: the JPEG is cut short" in caplog.text
 
 
+def test_a_config_file_sets_what_the_command_does_not(orchard, tmp_path):
+    config = write(tmp_path / "small.toml", "width = 16\r\nbatch = 99\r\n", "utf-8-sig")
+    stored = train(orchard, tmp_path / "run", config=config).read("settings.json")["settings"]
+    assert (stored["architecture"]["width"], stored["recipe"]["batch"]) == (16, QUICK["batch"])
+
+
 def test_an_idle_nvidia_card_is_pointed_out(monkeypatch, caplog):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.version, "cuda", None)

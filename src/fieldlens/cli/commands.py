@@ -117,7 +117,7 @@ def detect(
     ] = None,
     pictures: Annotated[bool, Option(help="Draw the detections on copies of the photos.")] = True,
     device: Annotated[str, Option(help="cpu, cuda or cuda:N.")] = "cpu",
-    threads: Annotated[int | None, Option(help="Cores to use; by default all.")] = None,
+    threads: Annotated[int | None, Option(help="Inference threads; by default one a core.")] = None,
 ) -> None:
     """Find and count objects in photos."""
     batch = fieldlens.detect(

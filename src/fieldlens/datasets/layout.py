@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-import yaml
-
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike, read_text, walk_files
 from fieldlens.core.images import IMAGE_SUFFIXES
@@ -60,8 +58,8 @@ def split_named(name: str) -> str | None:
 
 def _images_under(folder: Path) -> list[Path]:
     def is_not_data(path: Path) -> bool:
-        is_output = (path / "detections.csv").exists()
-        return path != folder and (is_output or bool(_NOT_PHOTOS.fullmatch(path.name)))
+        is_drawn = path.name == "pictures" and (path.parent / "detections.csv").exists()
+        return path != folder and (is_drawn or bool(_NOT_PHOTOS.fullmatch(path.name)))
 
     files = walk_files(folder, is_not_data)
     return [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
@@ -97,6 +95,8 @@ def _find_index(folder: Path) -> Path | None:
 
 
 def _read_index(path: Path) -> dict[str, Any]:
+    import yaml  # here, so that `detect` does not pay for it
+
     try:
         # Every value stays text: classes called "no" or "007" keep their names.
         content = yaml.load(read_text(path), yaml.BaseLoader)

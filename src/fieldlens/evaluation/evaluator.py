@@ -15,6 +15,7 @@ from fieldlens.datasets import Dataset, Sample, read_dataset
 from fieldlens.datasets.layout import Layout, find_layout, split_named
 from fieldlens.evaluation.scores import Scores, score
 from fieldlens.runtime import Model, load
+from fieldlens.runtime.model import check_options
 
 log = logging.getLogger(__name__)
 
@@ -51,13 +52,12 @@ def evaluate(
     Images that the model was trained on are left out, unless `split` is "train". Precision,
     recall and counts are at `conf`, by default the model's own threshold.
     """
-    if conf is not None and not 0 <= conf <= 1:
-        raise InputError(f"conf must be between 0 and 1, not {conf}")
+    check_options(conf, scale)
     layout = find_layout(data)
     model = model if isinstance(model, Model) else load(model, streams=usable_cores())
-    chosen = split_named(split) if split else next(filter(layout.splits.get, ("test", "val")), None)
-    dataset = _read_split(layout, chosen if chosen or not split else split, model)
-    dataset = _with_classes_of(model, dataset, layout)
+    default = next(filter(layout.splits.get, ("test", "val")), None)
+    chosen = (split_named(split) or split) if split else default
+    dataset = _with_classes_of(model, _read_split(layout, chosen, model), layout)
 
     trained_on = set() if chosen == "train" else set(model.info.trained_on)
     samples = [sample for sample in dataset.samples if sample.fingerprint not in trained_on]

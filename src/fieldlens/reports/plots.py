@@ -52,7 +52,9 @@ def draw_plots(scores: Scores, history: History) -> dict[str, bytes]:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         with plot("Training loss", xlabel="minutes", ylim=(0, None)) as axes:
             _against_time(axes, history, _LOSSES, marker="")
-        with plot("Validation during training", xlabel="minutes", xlim=(0, None), ylim=(0, 1.02)) as axes:
+        with plot(
+            "Validation during training", xlabel="minutes", xlim=(0, None), ylim=(0, 1.02)
+        ) as axes:
             _against_time(axes, history, _METRICS, marker=".")
         unit_square = {"xlim": (0, 1), "ylim": (0, 1.02)}
         with plot(

@@ -59,20 +59,8 @@ class Model:
         model's threshold, and `scale` its choice of working pixels per image pixel.
         """
         check_options(conf, scale)
-        conf = self.threshold if conf is None else max(conf, SCORE_FLOOR)
         photo = as_photo(image, bgr=bgr)
-        sizes = self.info.sizes
-        views = plan_views(photo.size, sizes, scale or self.choose_scale(photo))
-        working = photo.pixels(views[0].size)
-        parts = []
-        for view in views:
-            found = detect_in_tiles(
-                partial(self._detect, conf=conf), resize(working, view.size), view.tiles
-            )
-            if view is not views[0]:
-                found = found[sides(found.xyxy).max(axis=1) * sizes.zoom_out > 0.75 * sizes.reach]
-            parts.append(found.with_boxes(rescale(found.xyxy, view.size, photo.size)))
-        return parts[0] if len(parts) == 1 else suppress(Detections.join(parts))
+        return self._detect_photo(photo, scale or self.choose_scale(photo), conf)
 
     def map(
         self,
@@ -98,7 +86,7 @@ class Model:
                     yield error
 
         def process(index: int, photo: Photo, chosen: float) -> Result:
-            return work(index, photo, self(photo, conf=conf, scale=chosen))
+            return work(index, photo, self._detect_photo(photo, chosen, conf))
 
         def attempt(job: Callable[[], Result] | InputError) -> Result | InputError:
             try:
@@ -120,7 +108,7 @@ class Model:
         decoded = PhotoArray(photo.pixels(plan_views(photo.size, sizes, candidates[-1])[0].size))
 
         def detect_at(scale: float) -> Detections:
-            found = self(decoded, scale=scale / candidates[-1])
+            found = self._detect_photo(decoded, scale / candidates[-1], conf=None)
             return found.with_boxes(found.xyxy * (scale / candidates[-1]))
 
         scale, is_settled = probe_scale(detect_at, candidates, sizes.object_size)
@@ -134,7 +122,20 @@ class Model:
             )
         return scale
 
-    def _detect(self, image: Pixels, conf: float) -> Detections:
+    def _detect_photo(self, photo: Photo, scale: float, conf: float | None) -> Detections:
+        conf = self.threshold if conf is None else max(conf, SCORE_FLOOR)
+        detector, sizes = partial(self._detect_tile, conf=conf), self.info.sizes
+        views = plan_views(photo.size, sizes, scale)
+        working = photo.pixels(views[0].size)
+        parts = []
+        for view in views:
+            found = detect_in_tiles(detector, resize(working, view.size), view.tiles)
+            if view is not views[0]:  # it adds only what is about too large for the first
+                found = found[sides(found.xyxy).max(axis=1) * sizes.zoom_out > 0.75 * sizes.reach]
+            parts.append(found.with_boxes(rescale(found.xyxy, view.size, photo.size)))
+        return parts[0] if len(parts) == 1 else suppress(Detections.join(parts))
+
+    def _detect_tile(self, image: Pixels, conf: float) -> Detections:
         width, height = size_of(image)
         stride, grey = self.info.stride, (self.info.pad_value,) * 3
         if height % stride or width % stride:

@@ -26,6 +26,7 @@ def finish_run(
     data: TrainingData,
     history: Sequence[Mapping[str, float]],
 ) -> None:
+    run.save_history(history)
     notes = {"model": settings.model, "architecture": asdict(settings.architecture)}
     seen = {"names": info.names, "trained_on": info.trained_on}
     save_tensors(run.path / WEIGHTS, network.state_dict(), {**notes, **seen})

@@ -36,7 +36,7 @@ class Learner:
             prediction = self.network(images.to(self.hardware.device))
         losses = self._loss(prediction, targets.to(self.hardware.device))
         torch.stack(list(losses.values())).sum().backward()
-        nn.utils.clip_grad_norm_(self._trained, _MAX_GRADIENT_NORM, foreach=True)
+        nn.utils.clip_grad_norm_(self._trained, _MAX_GRADIENT_NORM)
         for optimiser in self._optimisers:
             optimiser.param_groups[0]["lr"] = rate
             optimiser.step()

@@ -2,8 +2,8 @@
 
 import itertools
 import logging
+import math
 import time
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 
 import torch
@@ -16,6 +16,7 @@ from fieldlens.training.batches import CropBatches
 from fieldlens.training.learner import Learner
 from fieldlens.training.run_folder import Run
 from fieldlens.training.settings import Settings
+from fieldlens.training.validation import Validator
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +26,6 @@ _RECORDS_PER_VALIDATION = 4
 _VALIDATION_TIME_SHARE = 0.04
 _WARM_UP_STEPS = 30
 _FULL_RATE_SHARE = 0.3
-_NOISE = 0.01
-"""Validation sets are small: earlier weights must beat the annealed ones by more than this."""
 
 
 @dataclass
@@ -53,7 +52,7 @@ def learning_rate(peak: float, step: int, spent: float) -> float:
 class Loop:
     learner: Learner
     batches: CropBatches
-    validate: Callable[[], dict[str, float]]
+    validate: Validator
     settings: Settings
     run: Run
     progress: Progress
@@ -63,7 +62,7 @@ class Loop:
         progress, workers = self.progress, self.learner.hardware.loader_threads
         steps = itertools.count(progress.step)
         batches = map_ahead(self.batches, steps, workers) if workers else map(self.batches, steps)
-        started, saved_at = time.monotonic() - progress.seconds, progress.seconds
+        started, saved_at = time.monotonic() - progress.seconds, -math.inf
         losses: list[dict[str, Tensor]] = []
         with progress_bar("training") as advance:
             while not progress.is_over:
@@ -71,11 +70,11 @@ class Loop:
                 losses.append(self.learner.step(progress.step, *next(batches), rate))
                 progress.step += 1
                 progress.seconds = time.monotonic() - started
-                is_record_due = int(self.spent * _RECORDS) > progress.records
-                if is_record_due or progress.seconds - saved_at >= CHECKPOINT_SECONDS:
+                if int(self.spent * _RECORDS) > progress.records:
                     self._absorb(losses)
-                    if is_record_due:
-                        self._record(rate)
+                    self._record(rate)
+                if progress.is_over or progress.seconds - saved_at >= CHECKPOINT_SECONDS:
+                    self._absorb(losses)
                     self.run.save_checkpoint(self.learner.state(), asdict(progress))
                     saved_at = progress.seconds
                 best = f"best validation AP50-95 {progress.best_score:.3f}"
@@ -91,7 +90,7 @@ class Loop:
     def _absorb(self, losses: list[dict[str, Tensor]]) -> None:
         """Read the losses only now, since each read makes a GPU wait."""
         sums = self.progress.loss_sums
-        for name in losses[0]:
+        for name in losses[0] if losses else ():
             values = torch.stack([terms[name] for terms in losses])
             if not (values.isfinite().all() and self.learner.is_finite()):
                 raise TrainingError(
@@ -119,7 +118,6 @@ class Loop:
             progress.validation_seconds += time.monotonic() - started
             self._judge(row["ap50_95"])
         progress.history.append(row)
-        self.run.save_history(progress.history)
 
     def _is_validation_due(self, previous_records: int) -> bool:
         progress = self.progress
@@ -136,7 +134,8 @@ class Loop:
 
     def _judge(self, score: float) -> None:
         progress = self.progress
-        is_kept = score >= progress.best_score - _NOISE
+        # Later weights are better annealed, so earlier ones must win by more than luck would give.
+        is_kept = score >= progress.best_score - self.validate.noise
         if is_kept:
             self.learner.best.load_state_dict(self.learner.average.state_dict())
         if score > progress.best_score:

@@ -1,5 +1,6 @@
 """Score a network during training, through the same scaling, tiling and NMS as a model file."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -28,6 +29,9 @@ class Validator:
     ) -> None:
         self._deployed, self._hardware, self._samples = Deployed(network), hardware, samples
         self._model = Model(self._forward, info, engine="torch")
+        objects = sum(len(sample.boxes) for sample in samples)
+        self.noise = max(0.01, 0.25 / math.sqrt(objects))
+        """Roughly how far luck moves AP50-95 between like weights, on so few objects."""
 
     def __call__(self) -> dict[str, float]:
         found = [self._detect(sample) for sample in self._samples]

@@ -1,0 +1,109 @@
+"""Train, export and run Ultralytics with every advantage. Runs in the peer's own environment."""
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+CORES = os.cpu_count() or 1
+os.environ |= {
+    "OMP_NUM_THREADS": str(CORES),
+    "YOLO_OFFLINE": "true",
+    "YOLO_AUTOINSTALL": "false",
+    "CI": "true",  # silences OpenVINO's and NNCF's telemetry
+}
+
+import timm  # noqa: E402
+import torch  # noqa: E402
+import ultralytics  # noqa: E402
+import yaml  # noqa: E402
+from ultralytics import YOLO  # noqa: E402
+from ultralytics.nn import tasks  # noqa: E402
+from ultralytics.utils import torch_utils  # noqa: E402
+
+torch_utils.NUM_THREADS = CORES  # it would leave one core idle
+
+STRONGEST = "yolov8n-imagenet"
+
+
+class ImageNetBackbone(torch.nn.Module):
+    """The backbone that scout starts from, down to stride 32, for the `TorchVision` slot."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        name = "mobilenetv4_conv_small.e2400_r224_in1k"
+        source = timm.create_model(name, pretrained=True)
+        self.stem = torch.nn.Sequential(source.conv_stem, source.bn1, source.blocks[0])
+        self.stages = source.blocks[1:4]
+        for key in ("mean", "std"):
+            self.register_buffer(key, torch.tensor(source.pretrained_cfg[key]).view(3, 1, 1))
+
+    def forward(self, images: torch.Tensor) -> list[torch.Tensor]:
+        maps = [self.stem((images - self.mean) / self.std)]
+        for stage in self.stages:
+            maps.append(stage(maps[-1]))
+        return maps[1:]
+
+
+def build(model: str, folder: Path) -> YOLO:
+    if model != STRONGEST:
+        return YOLO(f"{model}.yaml")
+    tasks.TorchVision = ImageNetBackbone
+    config = tasks.yaml_model_load("yolov8n.yaml")
+    # Their neck reads layers 4, 6 and 8, so the three maps are put at those numbers.
+    layers = [[-1, 1, "TorchVision", [128]], *([-1, 1, "nn.Identity", []] for _ in range(8))]
+    for index, (number, channels) in enumerate({4: 64, 6: 96, 8: 128}.items()):
+        layers[number] = [0, 1, "Index", [channels, index]]
+    config["backbone"][:9] = layers
+    (folder / "yolov8n-imagenet.yaml").write_text(yaml.safe_dump(config))
+    return YOLO(folder / "yolov8n-imagenet.yaml", task="detect")
+
+
+def train(model: str, data: str, folder: str, minutes: str, size: str, seed: str) -> None:
+    """Leave `last.pt`, and its detections on the test split, in `folder`."""
+    out = Path(folder)
+    peer = build(model, out)
+    # Its own channels_last option is ignored on a CPU.
+    peer.add_callback(
+        "on_train_start", lambda trainer: trainer.model.to(memory_format=torch.channels_last)
+    )
+    peer.train(
+        data=data,
+        time=float(minutes) / 60,
+        imgsz=int(size),
+        seed=int(seed),
+        project=str(out),
+        name="run",
+        exist_ok=True,
+        device="cpu",
+        cache="ram",
+        nbs=16,
+        warmup_epochs=1,
+        val=False,
+        plots=False,
+    )
+    trained = YOLO(shutil.copy(out / "run/weights/last.pt", out))
+    found = {}
+    for image in sorted((Path(data).parent / "test").glob("*.jpg")):
+        (result,) = trained(image, imgsz=int(size), conf=0.001, max_det=3000, verbose=False)
+        found[image.name] = result.boxes.data.tolist()
+    (out / "test.json").write_text(json.dumps({"version": ultralytics.__version__, "found": found}))
+
+
+def export(folder: str, data: str) -> None:
+    """Leave `float` and `int8` OpenVINO forms at 640 px beside the weights."""
+    for form, options in {"float": {}, "int8": {"quantize": 8, "data": data}}.items():
+        made = YOLO(Path(folder) / "last.pt").export(format="openvino", imgsz=640, **options)
+        shutil.move(made, Path(folder) / f"{form}_openvino_model")
+
+
+def load(path: str) -> Callable[[str], Any]:
+    model = YOLO(path, task="detect")
+    return lambda image: model(image, imgsz=640, verbose=False)
+
+
+if __name__ == "__main__":
+    {"train": train, "export": export}[sys.argv[1]](*sys.argv[2:])

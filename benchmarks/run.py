@@ -1,0 +1,147 @@
+"""Measure fieldlens beside Ultralytics. A stopped benchmark continues from its results file."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+import fieldlens
+from fieldlens.core.parallel import usable_cores
+from fieldlens.datasets import Dataset, Sample, read_dataset
+from fieldlens.datasets.writing import write_labels
+from fieldlens.evaluation import Scores, score
+from fieldlens.training.data import prepare_data
+
+HERE = Path(__file__).parent
+FIGURES = "ap50", "ap50_95", "precision", "recall", "count_mae"
+STRONGEST_PEER, PEER_SIZE = "yolov8n-imagenet", 416
+LATENCY_ROUNDS = 3
+# The peer gets the allocator settings that fieldlens gives itself.
+PEER_ENV = os.environ | {
+    "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 31),
+}
+
+
+def figures(scores: Scores) -> dict[str, float]:
+    return {name: round(scores.as_json()[name], 4) for name in FIGURES}
+
+
+def train_scout(data: Path, run: Path, minutes: float, seed: int) -> dict[str, float]:
+    command = [sys.executable, "-m", "fieldlens", "train", data, "--out", run, "--overwrite"]
+    start = time.perf_counter()
+    process = subprocess.Popen([*command, f"--minutes={minutes}", f"--seed={seed}"])
+    cost = {}
+    if sys.platform == "linux":
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        cost["peak_mb"] = usage.ru_maxrss // 1024
+    if process.wait():
+        raise SystemExit(f"training {run} failed")
+    cost["wall_seconds"] = round(time.perf_counter() - start)
+    return figures(fieldlens.evaluate(data, run, split="test").scores) | cost
+
+
+def copy_for_peer(data: Path, folder: Path) -> tuple[Path, Dataset]:
+    """A copy with our own train and val split; the peer writes caches into its data."""
+    prepared = prepare_data(data, size=None)
+    test = read_dataset(data, ["test"]).renumbered(prepared.names)
+    for split, samples in {
+        "train": prepared.train,
+        "val": prepared.val,
+        "test": test.samples,
+    }.items():
+        renamed = tuple(replace(sample, name=peer_name(sample)) for sample in samples)
+        write_labels(Dataset(test.names, renamed), "yolo", folder / split)
+        for sample in renamed:
+            (folder / split / sample.name).write_bytes(sample.path.read_bytes())
+    index = {"train": "train", "val": "val", "names": list(test.names)}
+    (folder / "data.yaml").write_text(yaml.safe_dump(index))
+    return folder / "data.yaml", test
+
+
+def peer_name(sample: Sample) -> str:
+    return f"{sample.path.stem}.jpg"
+
+
+def train_peer(python: Path, data: Path, out: Path, model: str, minutes: float) -> dict[str, Any]:
+    index, test = copy_for_peer(data, out / "data")
+    for step in (["train", model, index, out, minutes, PEER_SIZE, 0], ["export", out, index]):
+        subprocess.run([python, HERE / "peer.py", *map(str, step)], env=PEER_ENV, check=True)
+    result = json.loads((out / "test.json").read_text())
+    rows = (np.float32(result["found"][peer_name(s)]).reshape(-1, 6) for s in test.samples)
+    found = [fieldlens.Detections(r[:, :4], r[:, 4], r[:, 5].astype(int)) for r in rows]
+    scored = figures(score(test.samples, found, test.names, threshold=0.25))
+    return {"ultralytics": result["version"]} | {name: scored[name] for name in FIGURES[:2]}
+
+
+def compare_latency(commands: dict[str, list[Any]], images: list[Path]) -> dict[str, Any]:
+    """Contenders take turns, so that a slow spell of the machine falls on them all."""
+    times: dict[str, list[float]] = {name: [] for name in commands}
+    for _ in range(LATENCY_ROUNDS):
+        for name, (python, *arguments) in commands.items():
+            output = subprocess.check_output([python, HERE / "latency.py", *arguments, *images])
+            times[name] += json.loads(output.splitlines()[-1])
+    return {
+        name: {"median_ms": np.median(ms).round(2), "p99_ms": np.percentile(ms, 99).round(2)}
+        for name, ms in times.items()
+    }
+
+
+def plan(data: Path, work: Path, peer: Path) -> dict[str, Callable[[], dict[str, Any]]]:
+    jobs: dict[str, Callable[[], dict[str, Any]]] = {}
+    runs = [("pear", minutes, seed) for seed in range(3) for minutes in (1, 5)]
+    runs += [(name, 5, 0) for name in ("apple", "tomato", "cauliflower", "whitefly")]
+    for name, minutes, seed in runs:
+        key = f"scout-{name}-{minutes}min-seed{seed}"
+        jobs[key] = partial(train_scout, data / name, work / key, minutes, seed)
+
+    contenders = {
+        f"scout {engine}": [sys.executable, engine, work / "scout-pear-5min-seed0"]
+        for engine in ("openvino", "onnxruntime")
+    }
+    # The last two only have their speed measured. Barely trained, they find few boxes, which
+    # spares them NMS and so favours them.
+    for model, minutes in {STRONGEST_PEER: 10, "yolov8n": 0.2, "yolo26n": 0.2}.items():
+        key = f"{model}-pear-{minutes}min"
+        jobs[key] = partial(train_peer, peer, data / "pear", work / key, model, minutes)
+        for form in ("float", "int8"):
+            contenders[f"{model} {form}"] = [peer, "peer", work / key / f"{form}_openvino_model"]
+    tiles = sorted((data / "pear/test/images").iterdir())
+    jobs["latency-640px"] = partial(compare_latency, contenders, tiles)
+    return jobs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that holds pear, apple and the rest")
+    parser.add_argument("--peer-python", type=Path, default=Path(".peer/bin/python"))
+    parser.add_argument("--work", type=Path, default=Path("runs/benchmarks"))
+    parser.add_argument("--results", type=Path, default=HERE / "results.json")
+    parser.add_argument("--only", default="", help="run the jobs whose name contains this")
+    options = parser.parse_args()
+
+    results = json.loads(options.results.read_text()) if options.results.exists() else {}
+    libraries = {name: version(name) for name in ("torch", "openvino", "onnxruntime")}
+    results.setdefault("machine", {"cores": usable_cores(), **libraries})
+    jobs = plan(options.data.resolve(), options.work.resolve(), options.peer_python.absolute())
+    for name, job in jobs.items():
+        if options.only in name and name not in results:
+            results[name] = job()
+            options.results.write_text(json.dumps(results, indent=1) + "\n")
+            print(name, results[name], flush=True)
+
+
+if __name__ == "__main__":
+    main()
