@@ -13,6 +13,8 @@ SCORE_FLOOR = 0.001
 _SAME_OBJECT_IOU = 0.55
 _VOTER_IOU = 0.6
 _VOTER_SHARE = 0.25
+_VOTING_FLOOR = 0.04
+"""Fainter boxes stay where they are: a young network has thousands."""
 
 
 def suppress(found: Detections) -> Detections:
@@ -32,14 +34,13 @@ def select(boxes: Boxes, scores: Floats, conf: float) -> Detections:
     depends on the survivor's score and not on `conf`, so a threshold never moves a box.
     """
     best = scores.max(axis=1)
-    likely = np.flatnonzero(best >= conf * _VOTER_SHARE)
+    likely = np.flatnonzero(best >= min(conf, max(conf, _VOTING_FLOOR) * _VOTER_SHARE))
     voters = Detections(boxes[likely], best[likely], scores[likely].argmax(axis=1))
     kept = suppress(voters[voters.scores >= conf])
-    if not len(kept):
-        return kept
+    voted_on = kept[kept.scores >= _VOTING_FLOOR]
     # In blocks, so that a dense scene needs no matrix of all against all.
-    blocks = [kept[start : start + 64] for start in range(0, len(kept), 64)]
-    return kept.with_boxes(np.vstack([_vote(block, voters) for block in blocks]))
+    moved = [_vote(voted_on[start : start + 64], voters) for start in range(0, len(voted_on), 64)]
+    return kept.with_boxes(np.vstack([*moved, kept.xyxy[len(voted_on) :]]))
 
 
 def _vote(kept: Detections, voters: Detections) -> Boxes:

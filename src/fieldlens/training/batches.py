@@ -22,7 +22,7 @@ from fieldlens.zoo import Recipe
 
 log = logging.getLogger(__name__)
 
-MEMORY_BYTES = 1_200_000_000
+MEMORY_BYTES = 1_000_000_000
 _DECODED_PIXELS_PER_CROP = 100_000
 _FIRST_IMAGES = 8
 
@@ -71,6 +71,9 @@ class CropBatches:
         image_ids = np.repeat(np.arange(len(images)), [len(some) for some in boxes])
         arrays = np.concatenate(boxes), np.concatenate(class_ids), image_ids.astype(np.int64)
         return torch.from_numpy(np.stack(images)), Targets(*map(torch.from_numpy, arrays))
+
+    def free_memory(self) -> None:
+        self._decode.cache_clear()
 
     def _crop(self, position: int, rng: np.random.Generator) -> tuple[Pixels, Boxes, Indices]:
         recipe, sizes = self._recipe, self._sizes

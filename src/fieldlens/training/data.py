@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 _VALIDATION_SHARE = 0.1
 # Validation is kept to a few seconds of decoding and of inference, however large the data.
-_MAX_VALIDATION_IMAGES, _MAX_SOURCE_PIXELS, _MAX_WORKING_PIXELS = 300, 300e6, 60e6
+_MAX_VALIDATION_IMAGES, _MAX_SOURCE_PIXELS, _MAX_WORKING_PIXELS = 300, 300e6, 40e6
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from fieldlens.runtime.model_file import ModelInfo
 from fieldlens.training.hardware import Hardware
 
 _METRICS = "precision", "recall", "ap50", "ap50_95"
-_QUICK_FLOOR = 0.01
+_QUICK_FLOOR = 0.02
 """A young network has thousands of boxes below this, which cost time and change little."""
 
 

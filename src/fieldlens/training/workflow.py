@@ -132,4 +132,5 @@ def _continue(
     batches = CropBatches(data.train, data.sizes, settings.recipe, settings.seed)
     validator = Validator(learner.average, info, learner.hardware, data.val)
     Loop(learner, batches, validator, settings, run, progress).finish()
+    batches.free_memory()
     finish_run(run, learner.best, info, settings, data, progress.history)
