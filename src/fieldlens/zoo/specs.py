@@ -31,7 +31,7 @@ class Recipe:
     batch: int = _between(10, 1, 4096)
     crop: int = _between(0, 0, 2048)
     """The side of a training crop in working pixels; 0 fits it to the objects."""
-    learning_rate: float = _between(2e-3, 1e-8, 1e30)
+    learning_rate: float = _between(3e-3, 1e-8, 10)
     weight_decay: float = _between(0.3, 0, 10)
     box_weight: float = _between(7.5, 0, 1000)
     side_weight: float = _between(1.5, 0, 1000)
