@@ -138,3 +138,17 @@ def test_the_demo_goes_on_without_the_hub_and_says_so(fresh, hub, tmp_path):
     assert "random weights" in result.stderr
     assert str(tmp_path / "demo/run/report.html") in result.stdout
     assert len(list((tmp_path / "demo/found/pictures").iterdir())) == 12
+
+
+def test_threads_that_all_make_the_first_call_do_not_deadlock(run):
+    program = """if True:
+        import sys, threading, numpy, fieldlens
+        from concurrent.futures import ThreadPoolExecutor
+        network, barrier = fieldlens.load(sys.argv[1])._network, threading.Barrier(8)
+        batch = numpy.zeros((1, 64, 64, 3), numpy.uint8)
+        sys.setswitchinterval(1e-6)
+        calls = ThreadPoolExecutor(8).map(lambda _: (barrier.wait(), network(batch)), range(8))
+        print(len(list(calls)))
+    """
+    for _ in range(5):
+        assert int(subprocess.check_output([sys.executable, "-c", program, run], timeout=60)) == 8

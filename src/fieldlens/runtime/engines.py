@@ -7,6 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
+
 from fieldlens.core.arrays import Boxes, Floats, Pixels
 from fieldlens.core.errors import InputError
 from fieldlens.runtime.model_file import METADATA_KEY
@@ -51,6 +53,8 @@ class OpenVino:
             },
         )
         self._per_thread = threading.local()
+        # The bindings set up NumPy on the first array, and deadlock if two threads race to it.
+        openvino.Tensor(np.zeros(1, np.uint8), shared_memory=True)
 
     def __call__(self, batch: Pixels) -> tuple[Boxes, Floats]:
         if not hasattr(self._per_thread, "request"):
