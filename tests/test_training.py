@@ -156,7 +156,10 @@ def test_early_stopping_keeps_the_best_weights(orchard, tmp_path, monkeypatch):
 
     monkeypatch.setattr(validation.Validator, "__call__", ever_worse)
     train(orchard, tmp_path, {"patience": 0.1}, epochs=15)
-    assert float(read_csv(tmp_path / "history.csv")[-1]["epoch"]) < 5
+    history = read_csv(tmp_path / "history.csv")
+    rates = [float(row["learning_rate"]) for row in history]
+    assert float(history[-1]["epoch"]) < 7
+    assert rates[-1] < max(rates) / 10
     assert torch.equal(load_file(tmp_path / "weights.safetensors")["head.scores.0.bias"], seen[0])
 
 

@@ -22,10 +22,12 @@ log = logging.getLogger(__name__)
 
 CHECKPOINT_SECONDS = 5.0
 _RECORDS = 60
-_RECORDS_PER_VALIDATION = 4
+_VALIDATE_EVERY = 4
 _VALIDATION_TIME_SHARE = 0.04
 _WARM_UP_STEPS = 30
 _FULL_RATE_SHARE = 0.3
+_COOL_DOWN_SHARE = 0.15
+"""An early stop still anneals, over this much of the budget: that is where accuracy peaks."""
 
 
 @dataclass
@@ -38,14 +40,17 @@ class Progress:
     records: int = 0
     best_score: float = 0.0
     best_at: float = 0.0
+    ends_at: float = 1.0
     is_over: bool = False
     loss_sums: dict[str, float] = field(default_factory=dict)
     history: list[dict[str, float]] = field(default_factory=list)
 
 
-def learning_rate(peak: float, step: int, spent: float) -> float:
+def rate_factor(step: int, spent: float, ends_at: float) -> float:
     """A short warm-up, a plateau, then a straight line to almost nothing as the budget runs out."""
-    return peak * min((step + 1) / _WARM_UP_STEPS, 1, (1 - spent) / (1 - _FULL_RATE_SHARE) + 0.01)
+    annealed = (1 - spent) / (1 - _FULL_RATE_SHARE) + 0.01
+    cooled = max(0.0, ends_at - spent) / _COOL_DOWN_SHARE + 0.01
+    return min((step + 1) / _WARM_UP_STEPS, 1, annealed, cooled)
 
 
 @dataclass
@@ -66,7 +71,8 @@ class Loop:
         losses: list[dict[str, Tensor]] = []
         with progress_bar("training") as advance:
             while not progress.is_over:
-                rate = learning_rate(self.settings.recipe.learning_rate, progress.step, self.spent)
+                factor = rate_factor(progress.step, self.spent, progress.ends_at)
+                rate = self.settings.recipe.learning_rate * factor
                 losses.append(self.learner.step(progress.step, *next(batches), rate))
                 progress.step += 1
                 progress.seconds = time.monotonic() - started
@@ -111,7 +117,7 @@ class Loop:
             **{name: total / steps for name, total in progress.loss_sums.items()},
         }
         previous, progress.records = progress.records, int(self.spent * _RECORDS)
-        progress.loss_sums, progress.is_over = {}, self.spent >= 1
+        progress.loss_sums, progress.is_over = {}, self.spent >= progress.ends_at
         if progress.is_over or self._is_validation_due(previous):
             started = time.monotonic()
             row |= self.validate()
@@ -121,10 +127,7 @@ class Loop:
 
     def _is_validation_due(self, previous_records: int) -> bool:
         progress = self.progress
-        if (
-            progress.records // _RECORDS_PER_VALIDATION
-            == previous_records // _RECORDS_PER_VALIDATION
-        ):
+        if progress.records // _VALIDATE_EVERY == previous_records // _VALIDATE_EVERY:
             return False
         if self.settings.minutes:
             return progress.validation_seconds <= _VALIDATION_TIME_SHARE * progress.seconds
@@ -141,8 +144,8 @@ class Loop:
         if score > progress.best_score:
             progress.best_score, progress.best_at = score, self.spent
         is_stale = self.spent - progress.best_at >= self.settings.recipe.patience
-        if is_stale and not is_kept and not progress.is_over:
+        if is_stale and not is_kept and self.spent + _COOL_DOWN_SHARE < progress.ends_at:
             log.info(
                 "stopping early: validation peaked at %.0f%% of the budget", 100 * progress.best_at
             )
-            progress.is_over = True
+            progress.ends_at = self.spent + _COOL_DOWN_SHARE
