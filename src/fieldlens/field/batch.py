@@ -1,7 +1,8 @@
 """Detect in many photos, and write tables, pictures and labels."""
 
 import logging
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,7 +24,8 @@ from fieldlens.runtime import Model, load
 
 log = logging.getLogger(__name__)
 
-_PICTURE_LONG_SIDE = 2048
+_DETECTION_COLUMNS = "image", "class", "score", "x1", "y1", "x2", "y2"
+_PICTURE_LONG_SIDE = 3072
 
 
 @dataclass
@@ -38,7 +40,7 @@ class Batch:
 
 
 def detect(
-    sources: PathLike | Sequence[PathLike],
+    sources: PathLike | Iterable[PathLike],
     model: PathLike | Model,
     out: PathLike,
     *,
@@ -55,9 +57,7 @@ def detect(
     name. An unreadable image is reported, gets no row, and does not stop the rest.
     """
     out = Path(out)
-    sources = (
-        sources if isinstance(sources, Sequence) and not isinstance(sources, str) else [sources]
-    )
+    sources = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     labels = [labels] if isinstance(labels, str) else labels
     images = find_images(sources, leave_out=[out.resolve(), (out / "pictures").resolve()])
     _check_outputs(out, sources, labels, pictures)
@@ -77,9 +77,7 @@ def detect(
     make_folder(out)
     batch, samples = Batch(out, dict.fromkeys(names, 0)), []
     with (
-        csv_rows(
-            out / "detections.csv", ["image", "class", "score", "x1", "y1", "x2", "y2"]
-        ) as add_box,
+        csv_rows(out / "detections.csv", _DETECTION_COLUMNS) as add_box,
         csv_rows(out / "counts.csv", ["image", "total", *names]) as add_count,
         progress_bar("detecting") as advance,
     ):
@@ -125,7 +123,7 @@ def _check_outputs(
 def _save_picture(photo: Photo, found: Detections, names: Sequence[str], path: Path) -> None:
     # By halves, which a JPEG decoder gives for next to nothing.
     size = photo.size
-    while max(size) > 1.5 * _PICTURE_LONG_SIDE:
+    while max(size) > _PICTURE_LONG_SIDE:
         size = (size[0] + 1) // 2, (size[1] + 1) // 2
     shrunk = found.with_boxes(rescale(found.xyxy, photo.size, size))
     picture = draw_detections(photo.pixels(size), shrunk, names)
