@@ -12,7 +12,6 @@ from fieldlens.core.boxes import sides
 from fieldlens.core.detections import Detections
 from fieldlens.datasets import Sample
 
-IOU_LEVELS = np.linspace(0.5, 0.95, 10)
 RECALL_LEVELS = np.linspace(0, 1, 101)
 
 Measure = Callable[[Boxes, Size], Floats]
