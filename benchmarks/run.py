@@ -35,7 +35,8 @@ PEER_ENV = os.environ | {
 
 
 def figures(scores: Scores) -> dict[str, float]:
-    return {name: round(scores.as_json()[name], 4) for name in FIGURES}
+    everything = scores.as_json()
+    return {name: round(everything[name], 4) for name in FIGURES}
 
 
 def train_scout(data: Path, run: Path, minutes: float, seed: int) -> dict[str, float]:

@@ -6,8 +6,9 @@ import numpy as np
 from fieldlens.core.arrays import Boxes, Flags, Floats, Pixels
 from fieldlens.core.boxes import area, as_boxes, clip, sides
 from fieldlens.core.images import resize, size_of
+from fieldlens.core.plan import PAD_VALUE
 
-_GREY = (114, 114, 114)
+_GREY = (PAD_VALUE,) * 3
 _MIN_VISIBLE_SHARE = 0.25
 _MIN_SIDE = 1.5
 

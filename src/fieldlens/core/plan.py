@@ -12,6 +12,8 @@ from fieldlens.core.errors import InputError
 Window = tuple[int, int, int, int]
 """Left, top, right, bottom."""
 
+PAD_VALUE = 114
+"""The grey beyond an image's edge, which must be the same in training and in detection."""
 MAX_VIEW_PIXELS = 400_000_000
 _LIKENESS = 1.25
 
@@ -41,6 +43,17 @@ class Sizes:
     def scale_for(self, size: Size) -> float:
         return self.scale * self.long_side / max(size) if self.fills_frame else self.scale
 
+    def working_size(self, size: Size, scale: float | None = None) -> Size:
+        """An image's size at `scale`, by default the one that training uses."""
+        scale = scale or self.scale_for(size)
+        scaled = max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+        if math.prod(scaled) > MAX_VIEW_PIXELS:
+            raise InputError(
+                f"scale {scale:g} makes a {size[0]}x{size[1]} image larger than "
+                f"{MAX_VIEW_PIXELS // 10**6} megapixels"
+            )
+        return scaled
+
     def candidate_scales(self, size: Size) -> list[float]:
         """For an unfamiliar image: scales from "same frame" to "same pixels", coarsest first."""
         low, high = sorted((self.scale, self.scale * self.long_side / max(size)))
@@ -61,12 +74,7 @@ def plan_views(size: Size, sizes: Sizes, scale: float | None = None) -> list[Vie
     scale = scale or sizes.scale_for(size)
     views = []
     for factor in (scale, scale / sizes.zoom_out)[: 1 + (sizes.zoom_out > 1)]:
-        scaled = max(1, round(size[0] * factor)), max(1, round(size[1] * factor))
-        if math.prod(scaled) > MAX_VIEW_PIXELS:
-            raise InputError(
-                f"scale {scale:g} makes a {size[0]}x{size[1]} image larger than "
-                f"{MAX_VIEW_PIXELS // 10**6} megapixels"
-            )
+        scaled = sizes.working_size(size, factor)
         views.append(View(scaled, plan_tiles(scaled, sizes.tile, overlap=sizes.reach)))
     return views
 

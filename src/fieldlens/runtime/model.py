@@ -105,7 +105,7 @@ class Model:
         if shape in self._probed:
             return self._probed[shape]
         candidates = sizes.candidate_scales(photo.size)
-        decoded = PhotoArray(photo.pixels(plan_views(photo.size, sizes, candidates[-1])[0].size))
+        decoded = PhotoArray(photo.pixels(sizes.working_size(photo.size, candidates[-1])))
 
         def detect_at(scale: float) -> Detections:
             found = self._detect_photo(decoded, scale / candidates[-1], conf=None)

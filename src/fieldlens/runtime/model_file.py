@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike
-from fieldlens.core.plan import Sizes
+from fieldlens.core.plan import PAD_VALUE, Sizes
 from fieldlens.core.stored import dump_versioned, parse_versioned
 
 MODEL_FILE = "model.onnx"
@@ -21,7 +21,7 @@ class ModelInfo:
     threshold: float = 0.25
     stride: int = 32
     """The input's height and width are padded to a multiple of this..."""
-    pad_value: int = 114
+    pad_value: int = PAD_VALUE
     """...with this grey, on the right and below. Normalisation is part of the graph."""
     trained_on: tuple[str, ...] = ()
     """Fingerprints of the training images."""

@@ -16,7 +16,7 @@ from fieldlens.core.arrays import Boxes, Indices, Pixels
 from fieldlens.core.boxes import rescale, sides
 from fieldlens.core.errors import InputError
 from fieldlens.core.images import PhotoFile
-from fieldlens.core.plan import Sizes, plan_views
+from fieldlens.core.plan import Sizes
 from fieldlens.datasets import Sample
 from fieldlens.zoo import Recipe
 
@@ -49,7 +49,7 @@ class CropBatches:
         order = np.random.default_rng(seed).permutation(len(samples))
         self._samples = [samples[index] for index in order]
         self._sizes, self._recipe, self._seed = sizes, recipe, seed
-        self._working_sizes = [plan_views(sample.size, sizes)[0].size for sample in self._samples]
+        self._working_sizes = [sizes.working_size(sample.size) for sample in self._samples]
         areas = np.prod(self._working_sizes, axis=1)
         fits = 3 * areas.sum() <= MEMORY_BYTES
         self._window = len(samples) if fits else max(1, int(MEMORY_BYTES // (3 * areas.max())))

@@ -10,7 +10,7 @@ import numpy as np
 
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike
-from fieldlens.core.plan import Sizes, plan_views
+from fieldlens.core.plan import Sizes
 from fieldlens.datasets import Sample, read_dataset
 from fieldlens.datasets.sizing import choose_sizes
 from fieldlens.datasets.splitting import hold_out
@@ -65,6 +65,6 @@ def prepare_data(data: PathLike, size: int | None) -> TrainingData:
 
 def _affordable_count(samples: Sequence[Sample], sizes: Sizes) -> int:
     source = np.mean([math.prod(sample.size) for sample in samples])
-    working = np.mean([math.prod(plan_views(sample.size, sizes)[0].size) for sample in samples])
+    working = np.mean([math.prod(sizes.working_size(sample.size)) for sample in samples])
     count = min(_MAX_VALIDATION_IMAGES, _MAX_SOURCE_PIXELS / source, _MAX_WORKING_PIXELS / working)
     return max(3, int(count))

@@ -95,14 +95,16 @@ class Loop:
 
     def _absorb(self, losses: list[dict[str, Tensor]]) -> None:
         """Read the losses only now, since each read makes a GPU wait."""
+        if not losses:
+            return
+        series = {name: torch.stack([terms[name] for terms in losses]) for name in losses[0]}
+        if not (all(v.isfinite().all() for v in series.values()) and self.learner.is_finite()):
+            raise TrainingError(
+                f"{self.run.path}: the loss became NaN by step {self.progress.step}. The last "
+                f"good checkpoint is kept; try a new run with a lower --set learning_rate"
+            )
         sums = self.progress.loss_sums
-        for name in losses[0] if losses else ():
-            values = torch.stack([terms[name] for terms in losses])
-            if not (values.isfinite().all() and self.learner.is_finite()):
-                raise TrainingError(
-                    f"{self.run.path}: the loss became NaN by step {self.progress.step}. The last "
-                    f"good checkpoint is kept; try a new run with a lower --set learning_rate"
-                )
+        for name, values in series.items():
             sums[name] = sum(values.tolist(), sums.get(name, 0.0))
         losses.clear()
 
