@@ -202,6 +202,16 @@ def test_starting_from_a_run_keeps_what_it_knew(orchard, run, tmp_path, caplog):
     assert set(fieldlens.load(tuned).info.trained_on) >= set(fieldlens.load(run).info.trained_on)
 
 
+def test_validation_avoids_what_the_starting_weights_learnt(orchard, run, tmp_path):
+    data = shutil.copytree(orchard / "train", tmp_path / "data")
+    for number, path in enumerate(sorted(orchard.glob("test/images/*"))):
+        shutil.copy(path, data / f"images/a{number}.jpg")
+        shutil.copy(orchard / f"test/labels/{path.stem}.txt", data / f"labels/a{number}.txt")
+    held_out = fieldlens.load(train(data, tmp_path / "run", start_from=run)).info.validated_on
+    assert len(held_out) == 5
+    assert not set(held_out) & set(fieldlens.load(run).info.trained_on)
+
+
 def test_damaged_images_are_reported_and_the_rest_train(orchard, tmp_path, caplog):
     data = shutil.copytree(orchard, tmp_path / "data")
     for path in sorted((data / "train/images").iterdir())[::2]:

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 import numpy as np
 
@@ -39,11 +39,18 @@ def source_names(stems: Sequence[str]) -> list[str]:
 
 
 def hold_out(
-    samples: Sequence[Sample], share: float, at_most: int
+    samples: Sequence[Sample], share: float, at_most: int, learnt: Set[str] = frozenset()
 ) -> tuple[list[Sample], list[Sample]]:
-    """Split into training and validation: the same way for any seed, so that runs compare."""
+    """Split into training and validation: the same way for any seed, so that runs compare.
+
+    `learnt` has the fingerprints of images that the starting weights were trained on.
+    """
     wanted = int(np.clip(round(share * len(samples)), 1 + (len(samples) >= 10), at_most))
-    held = _choose(samples, source_names([sample.path.stem for sample in samples]), wanted)
+    sources = source_names([sample.path.stem for sample in samples])
+    held = _choose(samples, sources, wanted, learnt)
+    if not held and learnt:
+        log.warning("the starting weights know every photo, so validation scores will flatter")
+        held = _choose(samples, sources, wanted)
     if not held:
         held = _choose(samples, [sample.name for sample in samples], wanted)
         if not held:
@@ -56,7 +63,9 @@ def hold_out(
     return train, [samples[index] for index in sorted(held)]
 
 
-def _choose(samples: Sequence[Sample], sources: Sequence[str], wanted: int) -> set[int]:
+def _choose(
+    samples: Sequence[Sample], sources: Sequence[str], wanted: int, learnt: Set[str] = frozenset()
+) -> set[int]:
     """Whole groups, with some objects among them, that leave training some of every class."""
     groups: defaultdict[str, list[int]] = defaultdict(list)
     source_of_copy: dict[str, str] = {}
@@ -67,6 +76,8 @@ def _choose(samples: Sequence[Sample], sources: Sequence[str], wanted: int) -> s
     held: set[int] = set()
     for position in np.random.default_rng(0).permutation(len(members)):
         group = members[position]
+        if any(samples[index].fingerprint in learnt for index in group):
+            continue
         taken = np.bincount(np.concatenate([samples[i].class_ids for i in group]), None, len(left))
         fits = len(held) + len(group) <= (
             1.5 * wanted if held else _LARGEST_GROUP_SHARE * len(samples)

@@ -38,8 +38,11 @@ class TrainingData:
         return digest.hexdigest()
 
 
-def prepare_data(data: PathLike, size: int | None) -> TrainingData:
-    """Read the train and val splits, never test, and hold out validation if there is none."""
+def prepare_data(data: PathLike, size: int | None, learnt: Sequence[str] = ()) -> TrainingData:
+    """Read the train and val splits, never test, and hold out validation if there is none.
+
+    Validation avoids `learnt`, the fingerprints of images that the starting weights know.
+    """
     dataset = read_dataset(data, ("train", "val"))
     train, val = dataset.split("train"), dataset.split("val")
     if not any(len(sample.boxes) for sample in train):
@@ -47,7 +50,7 @@ def prepare_data(data: PathLike, size: int | None) -> TrainingData:
     sizes = choose_sizes(train, size)
     at_most = _affordable_count(train, sizes)
 
-    trained_on = {sample.fingerprint for sample in train}
+    trained_on = {sample.fingerprint for sample in train}.union(learnt)
     if copies := sum(sample.fingerprint in trained_on for sample in val):
         log.warning("left out %d validation images that are copies of training images", copies)
     val = [sample for sample in val if sample.fingerprint not in trained_on]
@@ -55,7 +58,7 @@ def prepare_data(data: PathLike, size: int | None) -> TrainingData:
         log.info("validating on %d of the %d validation images, to keep to time", at_most, len(val))
         val = [val[index] for index in np.linspace(0, len(val) - 1, at_most).astype(int)]
     if not any(len(sample.boxes) for sample in val):
-        train, val = hold_out(train, _VALIDATION_SHARE, at_most)
+        train, val = hold_out(train, _VALIDATION_SHARE, at_most, set(learnt))
         log.info("held out %d images for validation, by source photo", len(val))
 
     long_sides = [max(sample.size) for sample in train + val]

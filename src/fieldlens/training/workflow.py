@@ -68,7 +68,11 @@ def train(
         log.info("%s is already finished", out)
         return run
     hardware = choose_hardware(device)
-    prepared = prepare_data(data, chosen.size)
+    if is_resumed:
+        learnt = run.read(SETTINGS)["trained_before"]
+    else:
+        learnt = read_start(origin).trained_on if origin else ()
+    prepared = prepare_data(data, chosen.size, learnt)
     chosen = fitted_to(prepared, chosen)
     if is_resumed and run.read(SETTINGS)["data_digest"] != prepared.digest():
         raise InputError(f"{data}: not the images and labels that {out} was started on")
