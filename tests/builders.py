@@ -4,11 +4,34 @@ import csv
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image
 
 from fieldlens.core.boxes import as_boxes
 from fieldlens.core.detections import Detections
 from fieldlens.datasets import Sample
+from fieldlens.training.batches import Targets
+from fieldlens.training.hardware import Hardware
+from fieldlens.zoo import look_up
+from fieldlens.zoo.overrides import changed
+
+CPU = Hardware(torch.device("cpu"), torch.float32)
+
+
+def narrow(name, **changes):
+    """A model at a width that is quick to test, from random weights."""
+    spec = look_up(name)
+    width = 16 if spec.architecture.neck.startswith(("five", "fpn", "ssd", "top")) else 8
+    levels = spec.architecture.head_levels or "P3,P4"
+    small = {"width": width, "head_levels": levels, "learning_rate": 1e-3}
+    small |= {"optimiser": "adamw"} if spec.recipe.optimiser == "auto" else {}
+    return changed(spec, **small | changes)
+
+
+def targets(boxes, class_ids=None, image_ids=None, is_calm=False):
+    boxes = torch.tensor(boxes, dtype=torch.float32).reshape(-1, 4)
+    ids = (torch.tensor(some or [0] * len(boxes)).long() for some in (class_ids, image_ids))
+    return Targets(boxes, *ids, is_calm)
 
 
 def detections(boxes, scores=None, class_ids=None):

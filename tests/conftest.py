@@ -4,12 +4,14 @@ import sys
 import pytest
 import timm
 import torch
+from builders import CPU
 from hypothesis import settings
 from safetensors.torch import save_file
 
 import fieldlens
 from fieldlens.cli import main
 from fieldlens.showcase.orchard import write_orchard
+from fieldlens.training.hardware import choose_hardware
 from fieldlens.zoo import look_up
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -40,12 +42,25 @@ def model(run):
 def backbone_file(tmp_path_factory):
     """A stand-in for the published weights, with statistics that folding has to respect."""
     torch.manual_seed(0)
-    classifier = timm.create_model(look_up("scout")[0].backbone)
+    classifier = timm.create_model(look_up("scout").architecture.backbone)
     for _ in range(20):
         classifier(torch.randn(4, 3, 64, 64))
     path = tmp_path_factory.mktemp("weights") / "model.safetensors"
     save_file(classifier.state_dict(), path)
     return path
+
+
+DEVICES = [
+    "cpu",
+    *["cuda"] * torch.cuda.is_available(),
+    *["mps"] * torch.backends.mps.is_available(),
+]
+
+
+@pytest.fixture(params=list(dict.fromkeys([*map(choose_hardware, DEVICES), CPU])), ids=str)
+def hardware(request):
+    """Each device that is present at its own precision, and the CPU in float32."""
+    return request.param
 
 
 @pytest.fixture

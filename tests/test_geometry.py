@@ -4,10 +4,9 @@ from builders import sample
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fieldlens.augment.crop import random_crop
 from fieldlens.core.boxes import as_boxes, iou
 from fieldlens.core.plan import plan_views
-from fieldlens.core.suppression import select
+from fieldlens.core.suppression import Suppression, select
 from fieldlens.datasets.sizing import choose_crop, choose_sizes
 
 
@@ -18,15 +17,22 @@ def test_iou_by_hand():
 
 def test_a_cluster_becomes_one_box_of_the_best_class_at_the_weighted_mean():
     boxes = as_boxes([[0, 0, 100, 100], [6, 0, 106, 100], [60, 0, 160, 100]])
-    found = select(boxes, np.float32([[0.1, 0.8], [0.4, 0.1], [0.5, 0.1]]), conf=0.3)
+    found = select(boxes, np.float32([[0.1, 0.8], [0.4, 0.1], [0.5, 0.1]]), 0.3, Suppression())
     assert found.xyxy == pytest.approx(as_boxes([[2, 0, 102, 100], [60, 0, 160, 100]]))
     assert found.class_ids.tolist() == [1, 0]
+
+
+def test_by_class_and_without_votes_each_class_keeps_its_own_best_box():
+    boxes = as_boxes([[0, 0, 100, 100], [6, 0, 106, 100], [9, 0, 109, 100], [30, 0, 130, 100]])
+    scores = np.float32([[0, 0.8], [0.7, 0], [0, 0.6], [0, 0.5]])
+    found = select(boxes, scores, 0.3, Suppression(0.7, by_class=True, votes=False))
+    assert np.array_equal(found.xyxy, boxes[[0, 1, 3]])
 
 
 def test_there_is_no_cap_on_boxes():
     corners = np.indices((60, 60)).reshape(2, -1).T * 10
     boxes = as_boxes(np.hstack([corners, corners + 8]))
-    assert len(select(boxes, np.full((3600, 1), 0.9, np.float32), conf=0.5)) == 3600
+    assert len(select(boxes, np.full((3600, 1), 0.9, np.float32), 0.5, Suppression())) == 3600
 
 
 @given(st.integers(0, 10**6), st.floats(0.05, 0.95))
@@ -34,21 +40,8 @@ def test_a_threshold_only_filters(seed, conf):
     rng = np.random.default_rng(seed)
     corners = rng.uniform(0, 60, (200, 2))
     boxes, scores = as_boxes(np.hstack([corners, corners + 30])), rng.random((200, 2), np.float32)
-    everything, confident = select(boxes, scores**4, 0.001), select(boxes, scores**4, conf)
+    everything, confident = (select(boxes, scores**4, c, Suppression()) for c in (0.001, conf))
     assert confident.xyxy == pytest.approx(everything.xyxy[everything.scores >= conf], abs=1e-3)
-
-
-@given(st.integers(0, 10**6), st.floats(0.2, 2))
-def test_a_crops_boxes_lie_on_its_pixels(seed, scale):
-    image, box = np.zeros((300, 400, 3), np.uint8), as_boxes([150, 100, 200, 170])
-    image[100:170, 150:200] = 255
-    rng = np.random.default_rng(seed)
-    crop, boxes, shows = random_crop(
-        image, box, 128, rng, near=np.array([175, 135]), scale=scale, flip_vertical=True
-    )
-    ys, xs = np.nonzero(crop[..., 0] > 127)
-    assert shows.all()
-    assert boxes[0] == pytest.approx([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1], abs=0.8)
 
 
 def squares(side, size, count=20):

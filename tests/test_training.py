@@ -50,6 +50,7 @@ def fail_at(monkeypatch):
             return real(learner, number, *rest)
 
         monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+        monkeypatch.setattr(loop, "_CHECKPOINT_TIME_SHARE", 1e9)
         monkeypatch.setattr(Learner, "step", faulty)
 
     return arrange
@@ -150,17 +151,24 @@ def test_a_full_disk_loses_nothing(orchard, reference, tmp_path, fail_at, monkey
 def test_early_stopping_keeps_the_best_weights(orchard, tmp_path, monkeypatch):
     seen = []
 
-    def ever_worse(validator):
-        seen.append(validator._deployed.network.head.scores[0].bias.clone())
-        return {"ap50_95": 1 / len(seen)}
+    class EverWorse(validation.Validator):
+        def __init__(self, network, *rest):
+            super().__init__(network, *rest)
+            self.bias = network.head.class_outputs["P3"].bias
 
-    monkeypatch.setattr(validation.Validator, "__call__", ever_worse)
+        def __call__(self):
+            seen.append(self.bias.clone())
+            return {"ap50_95": 1 / len(seen)}
+
+    monkeypatch.setattr("fieldlens.training.workflow.Validator", EverWorse)
     train(orchard, tmp_path, {"patience": 0.1}, epochs=15)
     history = read_csv(tmp_path / "history.csv")
     rates = [float(row["learning_rate"]) for row in history]
     assert float(history[-1]["epoch"]) < 7
     assert rates[-1] < max(rates) / 10
-    assert torch.equal(load_file(tmp_path / "weights.safetensors")["head.scores.0.bias"], seen[0])
+    assert torch.equal(
+        load_file(tmp_path / "weights.safetensors")["head.class_outputs.P3.bias"], seen[0]
+    )
 
 
 def test_a_run_is_neither_overwritten_unasked_nor_shared(orchard, reference, tmp_path):
@@ -223,7 +231,7 @@ def test_damaged_images_are_reported_and_the_rest_train(orchard, tmp_path, caplo
 def test_a_config_file_sets_what_the_command_does_not(orchard, tmp_path):
     config = write(tmp_path / "small.toml", "width = 16\r\nbatch = 99\r\n", "utf-8-sig")
     stored = train(orchard, tmp_path / "run", config=config).read("settings.json")["settings"]
-    assert (stored["architecture"]["width"], stored["recipe"]["batch"]) == (16, QUICK["batch"])
+    assert (stored["width"], stored["batch"]) == (16, QUICK["batch"])
 
 
 def test_an_idle_nvidia_card_is_pointed_out(monkeypatch, caplog):

@@ -1,29 +1,55 @@
 """Find fruit, pests, crops and weeds in field photos."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from fieldlens.core.errors import InputError, needs_extra
 
 if TYPE_CHECKING:
+    from fieldlens.augment.copies import write_augmented
     from fieldlens.core.detections import Detections
     from fieldlens.evaluation import evaluate
     from fieldlens.field import detect
+    from fieldlens.research import ablate, explain, list_models
     from fieldlens.runtime import Model, load
     from fieldlens.showcase import demo
     from fieldlens.training import train
+    from fieldlens.zoo.parts import register
 
-__all__ = ["Detections", "InputError", "Model", "demo", "detect", "evaluate", "load", "train"]
+__all__ = [
+    "Detections",
+    "InputError",
+    "Model",
+    "ablate",
+    "demo",
+    "detect",
+    "evaluate",
+    "explain",
+    "list_models",
+    "load",
+    "register",
+    "train",
+    "write_augmented",
+]
+
+# The hub client reads this when it is imported, which timm does.
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 # Imported on first use, so that loading a model never pays for the training stack.
 _HOMES = {
     "Detections": "core.detections",
     "Model": "runtime",
+    "ablate": "research",
     "demo": "showcase",
     "detect": "field",
     "evaluate": "evaluation",
+    "explain": "research",
+    "list_models": "research",
     "load": "runtime",
+    "register": "zoo.parts",
     "train": "training",
+    "write_augmented": "augment.copies",
 }
 
 

@@ -1,7 +1,6 @@
 """Each command parses its options, calls one public function and prints the result."""
 
 import json
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 import fieldlens
-from fieldlens.core.errors import InputError
+from fieldlens.cli import options, research
 
 app = typer.Typer(
     help="Find fruit, pests, crops and weeds in field photos.",
@@ -19,10 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Data = Annotated[Path, Argument(help="A folder with YOLO or VOC labels, or its data.yaml.")]
-ModelPath = Annotated[Path, Option(help="A run folder or a model file.")]
-Conf = Annotated[float | None, Option(help="Score threshold; by default the model's own.")]
-Scale = Annotated[float | None, Option(help="Resize photos by this; by default it is chosen.")]
+app.add_typer(research.app)
 
 
 @app.command()
@@ -40,44 +36,42 @@ def demo(
 
 @app.command()
 def train(
-    data: Data,
+    data: options.Data,
     out: Annotated[Path, Option(help="The run folder to write.")],
-    model: Annotated[str | None, Option(help="Which detector; by default scout.")] = None,
+    model: Annotated[str | None, Option(help="A name from `models`; by default scout.")] = None,
     minutes: Annotated[float | None, Option(help="Train for this much wall time.")] = None,
-    epochs: Annotated[int | None, Option(help="Train for so many epochs, reproducibly.")] = None,
+    epochs: options.Epochs = None,
+    steps: options.Steps = None,
     seed: Annotated[int | None, Option(help="Seeds weights and crops; by default 0.")] = None,
-    start_from: Annotated[Path | None, Option("--from", help="Start from this run.")] = None,
+    start_from: options.StartFrom = None,
     resume: Annotated[bool, Option("--resume", help="Continue the stopped run.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing run.")] = False,
-    size: Annotated[int | None, Option(help="Resize images to this long side.")] = None,
-    batch: Annotated[int | None, Option(help="Crops in a step.")] = None,
-    device: Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps.")] = None,
-    changes: Annotated[list[str] | None, Option("--set", help="KEY=VALUE, repeatable.")] = None,
-    config: Annotated[Path | None, Option(help="A TOML file of such settings.")] = None,
+    size: options.Size = None,
+    batch: options.Batch = None,
+    device: options.Device = None,
+    changes: options.Changes = None,
+    config: options.Config = None,
+    _plugins: options.Plugins = None,
 ) -> None:
     """Train a detector on labelled photos."""
-    if bare := [change for change in changes or [] if "=" not in change]:
-        raise InputError(f"--set takes KEY=VALUE, not {bare[0]!r}")
-    try:
+    with options.resumable("add --resume to the same command"):
         run = fieldlens.train(
             data,
             out,
             model=model,
             minutes=minutes,
             epochs=epochs,
+            steps=steps,
             seed=seed,
             size=size,
             batch=batch,
             start_from=start_from,
-            settings=dict(change.split("=", 1) for change in changes or []),
+            settings=options.parse_changes(changes),
             config=config,
             device=device,
             resume=resume,
             overwrite=overwrite,
         )
-    except KeyboardInterrupt:
-        print("stopped; add --resume to the same command to continue", file=sys.stderr)
-        raise typer.Exit(1) from None
     scores = run.scores
     print(
         f"validation: AP50 {scores['ap50']:.3f}, AP50-95 {scores['ap50_95']:.3f}, "
@@ -87,15 +81,31 @@ def train(
 
 @app.command("eval")
 def evaluate(
-    data: Data,
-    model: ModelPath,
+    data: options.Data,
+    model: Annotated[Path | None, Option(help="A run folder or a model file.")] = None,
+    predictions: Annotated[Path | None, Option(help="Or another tool's COCO results.")] = None,
+    ids: Annotated[Path | None, Option(help="The COCO file whose ids those results use.")] = None,
     split: Annotated[str | None, Option(help="By default test, else val, else all.")] = None,
-    conf: Conf = None,
-    scale: Scale = None,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    conf: options.Conf = None,
+    scale: options.Scale = None,
+    weather: Annotated[
+        list[str] | None, Option(help="Also score under rain, fog, glare, dusk or all; repeatable.")
+    ] = None,
+    strength: Annotated[list[float] | None, Option(help="Of it, from 0 to 1; repeatable.")] = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Score a model on labelled photos that it was not trained on."""
-    result = fieldlens.evaluate(data, model, split=split, conf=conf, scale=scale)
+    result = fieldlens.evaluate(
+        data,
+        model,
+        predictions=predictions,
+        ids=ids,
+        split=split,
+        conf=conf,
+        scale=scale,
+        weather=weather or (),
+        strengths=strength or (),
+    )
     if as_json:
         print(json.dumps(result.as_json()))
     else:
@@ -108,10 +118,10 @@ def evaluate(
 @app.command()
 def detect(
     sources: Annotated[list[Path], Argument(help="Images, or folders to search.")],
-    model: ModelPath,
+    model: Annotated[Path, Option(help="A run folder or a model file.")],
     out: Annotated[Path, Option(help="The folder for the results.")],
-    conf: Conf = None,
-    scale: Scale = None,
+    conf: options.Conf = None,
+    scale: options.Scale = None,
     labels: Annotated[
         list[str] | None, Option(help="Also write coco, yolo, voc or labelme labels; repeatable.")
     ] = None,

@@ -10,12 +10,13 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from fieldlens.core.arrays import Boxes, Pixels
+from fieldlens.core.arrays import Boxes, Pixels, Size
 from fieldlens.core.boxes import sides
 from fieldlens.core.detections import Detections
 
 Colour = tuple[int, int, int]
 
+_TITLE_HEIGHT, _GAP = 18, 6
 _FONT = Path(__file__).with_name("labels.woff2")
 
 
@@ -46,6 +47,26 @@ def draw_detections(image: Pixels, found: Detections, names: Sequence[str]) -> P
         top = max(0, int(box[1]) - tag.shape[0])
         spot = canvas[top : top + tag.shape[0], left : left + tag.shape[1]]
         spot[:] = tag[: spot.shape[0], : spot.shape[1]]
+    return canvas
+
+
+def shrunk_to(size: Size, long_side: int) -> Size:
+    width, height = (max(1, round(side * min(1, long_side / max(size)))) for side in size)
+    return width, height
+
+
+def sheet(pictures: Sequence[Pixels], columns: int, titles: Sequence[str] = ()) -> Pixels:
+    """Pictures in rows on white, each under its title if they have any."""
+    tags = [_tag(title, _TITLE_HEIGHT, (255, 255, 255)) for title in titles]
+    columns, above = min(columns, len(pictures)), len(tags[0]) if tags else 0
+    height, width = np.max([picture.shape[:2] for picture in pictures], axis=0)
+    down, across = above + height + _GAP, width + _GAP
+    rows = math.ceil(len(pictures) / columns)
+    canvas = np.full((rows * down - _GAP, columns * across - _GAP, 3), 255, np.uint8)
+    for parts, offset in ((tags, 0), (pictures, above)):
+        for index, part in enumerate(parts):
+            top, left = index // columns * down + offset, index % columns * across
+            canvas[top : top + len(part), left : left + min(width, part.shape[1])] = part[:, :width]
     return canvas
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 _EXTRA_MODULES = {
     "train": {
         *("torch", "torchvision", "timm", "onnx", "safetensors", "huggingface_hub"),
-        *("matplotlib", "jinja2", "filelock", "tomli"),
+        *("matplotlib", "jinja2", "filelock", "scipy", "tomli"),
     },
 }
 

@@ -35,10 +35,19 @@ class Sizes:
     zoom_out: float = 1.0
     """Over 1: objects past `reach` exist, and are found in a second view this much smaller."""
     tile: int = 1024
+    whole_tiles: bool = False
+    """Tiles are not made smaller than `tile` to save work."""
+    adapts: bool = True
+    """A photo of an unfamiliar size is probed for its scale."""
+
+    @staticmethod
+    def fixed(side: int) -> "Sizes":
+        """For another tool's model: every photo whole, at this long side."""
+        return Sizes(1.0, side, (side, side), True, side / 10, side // 4, tile=side, adapts=False)
 
     def is_familiar(self, size: Size) -> bool:
         smallest, largest = self.long_side_range
-        return smallest / _LIKENESS <= max(size) <= largest * _LIKENESS
+        return not self.adapts or smallest / _LIKENESS <= max(size) <= largest * _LIKENESS
 
     def scale_for(self, size: Size) -> float:
         return self.scale * self.long_side / max(size) if self.fills_frame else self.scale
@@ -75,21 +84,21 @@ def plan_views(size: Size, sizes: Sizes, scale: float | None = None) -> list[Vie
     views = []
     for factor in (scale, scale / sizes.zoom_out)[: 1 + (sizes.zoom_out > 1)]:
         scaled = sizes.working_size(size, factor)
-        views.append(View(scaled, plan_tiles(scaled, sizes.tile, overlap=sizes.reach)))
+        views.append(View(scaled, plan_tiles(scaled, sizes.tile, sizes.reach, sizes.whole_tiles)))
     return views
 
 
-def plan_tiles(size: Size, tile: int, overlap: int) -> tuple[Window, ...]:
+def plan_tiles(size: Size, tile: int, overlap: int, whole: bool = False) -> tuple[Window, ...]:
     """The fewest equal tiles of at most `tile` px that cover an image and share `overlap` px."""
-    columns, rows = (_spans(length, tile, min(overlap, tile // 2)) for length in size)
+    columns, rows = (_spans(length, tile, min(overlap, tile // 2), whole) for length in size)
     return tuple((x1, y1, x2, y2) for (y1, y2), (x1, x2) in product(rows, columns))
 
 
-def _spans(length: int, tile: int, overlap: int) -> list[tuple[int, int]]:
+def _spans(length: int, tile: int, overlap: int, whole: bool) -> list[tuple[int, int]]:
     if length <= tile:
         return [(0, length)]
     count = math.ceil((length - overlap) / (tile - overlap))
     needed = math.ceil((length + (count - 1) * overlap) / count)
-    side = min(tile, math.ceil(needed / 32) * 32)  # networks pad to 32 px anyway
+    side = tile if whole else min(tile, math.ceil(needed / 32) * 32)  # networks pad to 32 px anyway
     starts = [index * (length - side) // (count - 1) for index in range(count)]
     return [(start, start + side) for start in starts]

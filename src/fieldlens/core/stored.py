@@ -10,13 +10,14 @@ def dump_versioned(version: int, content: dict[str, Any], indent: int | None = N
     return json.dumps({"format_version": version, **content}, indent=indent)
 
 
-def parse_versioned(text: str | bytes, version: int, source: object) -> dict[str, Any]:
-    """The content of `text`, provided that its format is no newer than `version`."""
+def parse_versioned(text: str | bytes, version: int, source: object) -> tuple[dict[str, Any], int]:
+    """The content of `text` and its format version, provided that it is no newer than `version`."""
     try:
         content = json.loads(text)
-        is_newer = content.pop("format_version") > version
+        stored = content.pop("format_version")
+        is_newer = stored > version
     except (ValueError, KeyError, TypeError, AttributeError):
         raise InputError(f"{source}: damaged, or not written by fieldlens") from None
     if is_newer:
         raise InputError(f"{source}: written by a newer fieldlens; upgrade to open it")
-    return content
+    return content, stored

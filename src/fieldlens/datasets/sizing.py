@@ -56,8 +56,13 @@ def choose_sizes(samples: Sequence[Sample], long_side: int | None = None) -> Siz
 
 def choose_crop(sizes: Sizes) -> int:
     """Small crops give the most steps a second, but must hold whole objects and some context."""
-    whole_image = math.ceil(sizes.scale * sizes.long_side / 32) * 32
-    return max(min(_USUAL_CROP, whole_image), sizes.reach)
+    whole = whole_frame(sizes.scale * sizes.long_side)
+    return max(min(_USUAL_CROP, whole), sizes.reach) if sizes.adapts else whole
+
+
+def whole_frame(long_side: float) -> int:
+    """The side of the smallest input that holds an image."""
+    return max(64, math.ceil(round(long_side) / 32) * 32)
 
 
 def choose_head_levels(sizes: Sizes) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 
 from fieldlens.core.arrays import Floats
 from fieldlens.evaluation.matching import Outcome
+from fieldlens.runtime.model_file import USUAL_THRESHOLD
 
 CONFIDENCES = np.arange(1, 100) / 100
 
@@ -38,7 +39,7 @@ def choose_threshold(outcomes: Sequence[Outcome]) -> float:
     """Among the thresholds of nearly the best F1, the one that counts most truly."""
     curves = confidence_curves(outcomes)
     if not curves.f1.any():
-        return 0.25
+        return USUAL_THRESHOLD
     miscount = np.where(
         curves.f1 >= curves.f1.max() * (1 - _F1_TOLERANCE), abs(curves.count_ratio - 1), np.inf
     )

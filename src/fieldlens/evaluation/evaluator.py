@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from fieldlens.core.detections import Detections
@@ -13,9 +14,12 @@ from fieldlens.core.progress import progress_bar
 from fieldlens.core.suppression import SCORE_FLOOR
 from fieldlens.datasets import Dataset, Sample, read_dataset
 from fieldlens.datasets.layout import Layout, find_layout, split_named
-from fieldlens.evaluation.scores import Scores, score
+from fieldlens.evaluation.conditions import Condition, WeatheredPhoto, conditions_for
+from fieldlens.evaluation.predictions import read_predictions
+from fieldlens.evaluation.scores import HEADLINE, Scores, score
 from fieldlens.runtime import Model, load
 from fieldlens.runtime.model import check_options
+from fieldlens.runtime.model_file import USUAL_THRESHOLD
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +32,7 @@ class Evaluation:
     left_out: int
     """Images that the model was trained on, and that were not scored."""
     unreadable: tuple[str, ...]
+    conditions: dict[Condition, Scores] = field(default_factory=dict)
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -36,28 +41,51 @@ class Evaluation:
             "left_out": self.left_out,
             "unreadable": list(self.unreadable),
             **self.scores.as_json(),
+            "conditions": [
+                condition._asdict()
+                | {key: getattr(under.overall, key) for key in HEADLINE}
+                | {"count_mae": under.count_mae}
+                for condition, under in self.conditions.items()
+            ],
         }
 
 
 def evaluate(
     data: PathLike,
-    model: PathLike | Model,
+    model: PathLike | Model | None = None,
     *,
+    predictions: PathLike | None = None,
+    ids: PathLike | None = None,
     split: str | None = None,
     conf: float | None = None,
     scale: float | None = None,
+    weather: Sequence[str] = (),
+    strengths: Sequence[float] = (),
 ) -> Evaluation:
     """Score a split: by default test, else val, else the whole folder.
 
     Images that the model was trained on are left out, unless `split` is "train". Precision,
-    recall and counts are at `conf`, by default the model's own threshold.
+    recall and counts are at `conf`, by default the model's own threshold. Each `weather` is
+    scored as well, at each of `strengths`. `predictions` are COCO results, in place of a model.
     """
     check_options(conf, scale)
     layout = find_layout(data)
-    model = model if isinstance(model, Model) else load(model, streams=usable_cores())
+    conditions = conditions_for([weather] if isinstance(weather, str) else weather, strengths)
     default = next(filter(layout.splits.get, ("test", "val")), None)
     chosen = (split_named(split) or split) if split else default
-    dataset = _with_classes_of(model, _read_split(layout, chosen, model), layout)
+    if predictions and not (model or conditions or scale):
+        dataset = _read_split(layout, chosen, ())
+        given = read_predictions(Path(predictions), Path(ids) if ids else None, dataset)
+        scores = score(
+            dataset.samples, given, dataset.names, USUAL_THRESHOLD if conf is None else conf
+        )
+        return Evaluation(scores, chosen or "all", Path(predictions).name, 0, dataset.unreadable)
+    if predictions or ids or not model:
+        raise InputError(
+            "give --model, which --weather and --scale go with, or --predictions, which --ids does"
+        )
+    model = model if isinstance(model, Model) else load(model, streams=usable_cores())
+    dataset = _with_classes_of(model, _read_split(layout, chosen, model.info.validated_on), layout)
 
     trained_on = set() if chosen == "train" else set(model.info.trained_on)
     samples = [sample for sample in dataset.samples if sample.fingerprint not in trained_on]
@@ -74,18 +102,24 @@ def evaluate(
     found, failures = detect_samples(model, samples, scale)
     threshold = model.threshold if conf is None else conf
     scores = score(list(found), list(found.values()), dataset.names, threshold)
-    return Evaluation(
-        scores, chosen or "all", model.engine, left_out, dataset.unreadable + failures
-    )
+    under = {}
+    for condition in conditions:
+        seen, _ = detect_samples(model, list(found), scale, condition)
+        under[condition] = score(list(seen), list(seen.values()), dataset.names, threshold)
+    unreadable = dataset.unreadable + failures
+    return Evaluation(scores, chosen or "all", model.engine, left_out, unreadable, under)
 
 
 def detect_samples(
-    model: Model, samples: Sequence[Sample], scale: float | None = None
+    model: Model,
+    samples: Sequence[Sample],
+    scale: float | None = None,
+    condition: Condition | None = None,
 ) -> tuple[dict[Sample, Detections], tuple[str, ...]]:
     """Detections down to the lowest scored confidence, and why any image has none."""
     found, failures = {}, []
-    paths = [sample.path for sample in samples]
-    results = model.map(lambda _index, _photo, seen: seen, paths, conf=SCORE_FLOOR, scale=scale)
+    images = [WeatheredPhoto(s, condition) if condition else s.path for s in samples]
+    results = model.map(lambda _index, _photo, seen: seen, images, conf=SCORE_FLOOR, scale=scale)
     with progress_bar("scoring") as advance:
         for done, (sample, result) in enumerate(zip(samples, results, strict=True), 1):
             if isinstance(result, InputError):
@@ -99,11 +133,11 @@ def detect_samples(
     return found, tuple(failures)
 
 
-def _read_split(layout: Layout, split: str | None, model: Model) -> Dataset:
+def _read_split(layout: Layout, split: str | None, validated_on: Sequence[str]) -> Dataset:
     if split is None or split in layout.splits:
         return read_dataset(layout, [split or "train"])
     if split == "val" and "train" in layout.splits:  # the images that training held out
-        dataset, held_out = read_dataset(layout, ["train"]), set(model.info.validated_on)
+        dataset, held_out = read_dataset(layout, ["train"]), set(validated_on)
         if samples := [sample for sample in dataset.samples if sample.fingerprint in held_out]:
             return replace(dataset, samples=tuple(samples))
     raise InputError(f"{layout.root}: has no split {split!r}, only {', '.join(layout.splits)}")

@@ -58,6 +58,7 @@ COLUMNS = {
     "ap50_95": "AP50-95",
 }
 """The heading of each field of `Metrics`."""
+HEADLINE = "precision", "recall", "ap50", "ap50_95"
 
 
 def format_metric(value: float | None) -> str:

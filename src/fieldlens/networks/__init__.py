@@ -1,6 +1,7 @@
 """Networks, built from an `Architecture`."""
 
+from fieldlens.networks.blocks import Convs, Level
+from fieldlens.networks.coding import Prediction
 from fieldlens.networks.detector import Deployed, DetectorNetwork
-from fieldlens.networks.head import Prediction
 
-__all__ = ["Deployed", "DetectorNetwork", "Prediction"]
+__all__ = ["Convs", "Deployed", "DetectorNetwork", "Level", "Prediction"]

@@ -1,7 +1,7 @@
 """A training's report: one HTML file that needs nothing else."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -11,15 +11,24 @@ from fieldlens.reports.gallery import worst_false_alarms, worst_misses
 from fieldlens.reports.plots import History, draw_plots
 
 
-def training_report(
-    title: str, scores: Scores, history: History, facts: Mapping[str, object]
-) -> str:
+def render(template: str, **content: object) -> str:
     environment = Environment(
         loader=PackageLoader("fieldlens.reports", "."), autoescape=True, undefined=StrictUndefined
     )
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     environment.filters["metric"] = format_metric
-    return environment.get_template("report.html").render(
+    return environment.get_template(template).render(content)
+
+
+def training_report(
+    title: str,
+    scores: Scores,
+    history: History,
+    facts: Mapping[str, object],
+    departures: Sequence[str],
+) -> str:
+    return render(
+        "report.html",
         title=title,
         scores=scores,
         columns=COLUMNS,
@@ -29,5 +38,6 @@ def training_report(
             "Largest misses": worst_misses(scores),
             "Most confident false alarms": worst_false_alarms(scores),
         },
-        facts={name: value for name, value in facts.items() if value is not None},
+        facts=facts,
+        departures=departures,
     )

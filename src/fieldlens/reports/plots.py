@@ -1,4 +1,4 @@
-"""The report's plots, as SVG."""
+"""The plots of a training and of a study."""
 
 import io
 import warnings
@@ -11,9 +11,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from fieldlens.core.arrays import Floats
 from fieldlens.evaluation import Scores
 from fieldlens.evaluation.average_precision import RECALL_LEVELS
 from fieldlens.evaluation.confidence import CONFIDENCES, confidence_curves
+from fieldlens.evaluation.scores import COLUMNS, HEADLINE
 
 History = Sequence[Mapping[str, float]]
 
@@ -27,8 +29,7 @@ _STYLE: Any = {
     "grid.alpha": 0.25,
     "legend.frameon": False,
 }
-_LOSSES = {"class_loss": "class", "box_loss": "box", "side_loss": "sides"}
-_METRICS = {"precision": "precision", "recall": "recall", "ap50": "AP50", "ap50_95": "AP50-95"}
+_METRICS = {key: COLUMNS[key] for key in HEADLINE}
 _MAX_LEGEND_ENTRIES = 12
 
 
@@ -48,10 +49,10 @@ def draw_plots(scores: Scores, history: History) -> dict[str, bytes]:
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date")))
         plots[title] = svg.getvalue()
 
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with _styled():
         with plot("Training loss", xlabel="minutes", ylim=(0, None)) as axes:
-            _against_time(axes, history, _LOSSES, marker="")
+            terms = {key: key.removesuffix("_loss") for key in history[0] if key.endswith("_loss")}
+            _against_time(axes, history, terms, marker="")
         with plot(
             "Validation during training", xlabel="minutes", xlim=(0, None), ylim=(0, 1.02)
         ) as axes:
@@ -73,6 +74,33 @@ def draw_plots(scores: Scores, history: History) -> dict[str, bytes]:
             axes.plot(CONFIDENCES, curves.f1, label="F1")
             axes.axvline(scores.threshold, color="grey", linestyle=":", label="threshold")
     return plots
+
+
+def overlaid_curves(curves: Mapping[str, Floats]) -> dict[str, bytes]:
+    """One figure, by file suffix. A curve is `[seeds, validations, epoch and headline figures]`."""
+    files = {}
+    with _styled():
+        figure = Figure((8, 6), layout="constrained")
+        panels = figure.subplots(2, 2).ravel()
+        for column, (axes, name) in enumerate(zip(panels, _METRICS.values(), strict=True), 1):
+            for curve in curves.values():
+                epochs, values = curve[0, :, 0], curve[..., column]
+                (line,) = axes.plot(epochs, values.mean(axis=0), marker=".")
+                band = values.min(axis=0), values.max(axis=0)
+                axes.fill_between(epochs, *band, color=line.get_color(), alpha=0.15, linewidth=0)
+            axes.set(xlabel="epoch", ylabel=name, xlim=(0, None))
+        figure.legend(panels[0].lines, list(curves), loc="outside upper center", ncols=4)
+        for suffix in ("svg", "png"):
+            figure.savefig(content := io.BytesIO(), format=suffix, dpi=300)
+            files[suffix] = content.getvalue()
+    return files
+
+
+@contextmanager
+def _styled() -> Iterator[None]:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
 
 
 def _against_time(axes: Axes, history: History, labels: Mapping[str, str], marker: str) -> None:

@@ -3,29 +3,33 @@
 import os
 import sys
 import threading
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fieldlens.core.arrays import Boxes, Floats, Pixels
+from fieldlens.core.arrays import Floats, Pixels
 from fieldlens.core.errors import InputError
-from fieldlens.runtime.model_file import METADATA_KEY
+from fieldlens.runtime.model_file import METADATA_KEY, ModelInfo
 
 _ONNX_PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 
 
 class Network(Protocol):
-    def __call__(self, batch: Pixels, /) -> tuple[Boxes, Floats]:
+    def __call__(self, batch: Pixels, /) -> Sequence[Floats]:
         """From `uint8[1, H, W, 3]` to `boxes[N, 4]` and `scores[N, C]`."""
 
 
-class Engine(Network, Protocol):
-    """A model file, ready to run. Several threads may call it at once."""
+class Engine(Protocol):
+    """An ONNX file, ready to run. Several threads may call it at once."""
 
     name: str
-    metadata: str
+    metadata: Mapping[str, str]
+
+    def __call__(self, batch: NDArray[Any], /) -> Sequence[Floats]: ...
 
 
 class OpenVino:
@@ -36,11 +40,13 @@ class OpenVino:
             graph = core.read_model(path.read_bytes())
         except RuntimeError:
             raise InputError(f"{path}: not an ONNX model, or a damaged one") from None
-        key = ["framework", METADATA_KEY]
-        self.metadata: str = graph.get_rt_info(key).astype(str) if graph.has_rt_info(key) else ""
+        has_notes = graph.has_rt_info("framework")
+        self.metadata: Mapping[str, str] = graph.get_rt_info("framework").value if has_notes else {}
+        ours = self.metadata.get(METADATA_KEY)
+        allows_bf16 = ours and not ModelInfo.from_json(ours, path).needs_float32
         # Named outright, because on Arm the default is float16, too coarse for coordinates.
         has_bf16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        precision = "bf16" if has_bf16 else "f32"
+        precision = "bf16" if has_bf16 and allows_bf16 else "f32"
         self.name = f"OpenVINO {precision}"
         self._compiled = core.compile_model(
             graph,
@@ -56,11 +62,10 @@ class OpenVino:
         # The bindings set up NumPy on the first array, and deadlock if two threads race to it.
         openvino.Tensor(np.zeros(1, np.uint8), shared_memory=True)
 
-    def __call__(self, batch: Pixels) -> tuple[Boxes, Floats]:
+    def __call__(self, batch: NDArray[Any]) -> Sequence[Floats]:
         if not hasattr(self._per_thread, "request"):
             self._per_thread.request = self._compiled.create_infer_request()
-        outputs = self._per_thread.request.infer(batch, share_inputs=True)
-        return outputs[0], outputs[1]
+        return self._per_thread.request.infer(batch, share_inputs=True).to_tuple()
 
 
 class OnnxRuntime:
@@ -81,11 +86,12 @@ class OnnxRuntime:
         # A provider that fails to start is replaced in silence, so ask which one runs.
         running = self._session.get_providers()[0].removesuffix("ExecutionProvider")
         self.name = f"ONNX Runtime {running}"
-        self.metadata: str = self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY, "")
+        self.metadata: Mapping[str, str] = self._session.get_modelmeta().custom_metadata_map
+        self._input = self._session.get_inputs()[0]
 
-    def __call__(self, batch: Pixels) -> tuple[Boxes, Floats]:
-        boxes, scores = self._session.run(None, {"image": batch})
-        return boxes, scores
+    def __call__(self, batch: NDArray[Any]) -> Sequence[Floats]:
+        batch = batch.astype(np.float16) if self._input.type == "tensor(float16)" else batch
+        return self._session.run(None, {self._input.name: batch})
 
 
 def open_engine(

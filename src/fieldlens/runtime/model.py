@@ -11,6 +11,7 @@ import numpy as np
 from fieldlens.core.arrays import Pixels, Size
 from fieldlens.core.boxes import area, clip, rescale, sides
 from fieldlens.core.detections import Detections
+from fieldlens.core.enhancing import enhance
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike
 from fieldlens.core.images import ImageLike, Photo, PhotoArray, as_photo, resize, size_of
@@ -18,9 +19,10 @@ from fieldlens.core.parallel import map_ahead
 from fieldlens.core.plan import plan_views
 from fieldlens.core.suppression import SCORE_FLOOR, select, suppress
 from fieldlens.runtime.engines import Network, open_engine
-from fieldlens.runtime.model_file import ModelInfo, locate_model
+from fieldlens.runtime.model_file import METADATA_KEY, ModelInfo, locate_model
 from fieldlens.runtime.probing import probe_scale
 from fieldlens.runtime.tiling import detect_in_tiles
+from fieldlens.runtime.ultralytics_export import UltralyticsExport
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -122,28 +124,36 @@ class Model:
             )
         return scale
 
+    def working_pixels(self, photo: Photo, size: Size) -> Pixels:
+        return enhance(photo.pixels(size)) if self.info.enhance else photo.pixels(size)
+
+    def network_input(self, tile: Pixels) -> Pixels:
+        """A tile, padded and as a batch of one."""
+        (width, height), stride = size_of(tile), self.info.stride
+        if height % stride or width % stride:
+            margins, grey = (0, -height % stride, 0, -width % stride), (self.info.pad_value,) * 3
+            tile = cv2.copyMakeBorder(tile, *margins, cv2.BORDER_CONSTANT, value=grey)
+        return np.ascontiguousarray(tile)[None]
+
     def _detect_photo(self, photo: Photo, scale: float, conf: float | None) -> Detections:
         conf = self.threshold if conf is None else max(conf, SCORE_FLOOR)
         detector, sizes = partial(self._detect_tile, conf=conf), self.info.sizes
         views = plan_views(photo.size, sizes, scale)
-        working = photo.pixels(views[0].size)
+        working = self.working_pixels(photo, views[0].size)
         parts = []
         for view in views:
             found = detect_in_tiles(detector, resize(working, view.size), view.tiles)
             if view is not views[0]:  # it adds only what is about too large for the first
                 found = found[sides(found.xyxy).max(axis=1) * sizes.zoom_out > 0.75 * sizes.reach]
             parts.append(found.with_boxes(rescale(found.xyxy, view.size, photo.size)))
-        return parts[0] if len(parts) == 1 else suppress(Detections.join(parts))
+        return (
+            parts[0] if len(parts) == 1 else suppress(Detections.join(parts), self.info.suppression)
+        )
 
     def _detect_tile(self, image: Pixels, conf: float) -> Detections:
-        width, height = size_of(image)
-        stride, grey = self.info.stride, (self.info.pad_value,) * 3
-        if height % stride or width % stride:
-            image = cv2.copyMakeBorder(
-                image, 0, -height % stride, 0, -width % stride, cv2.BORDER_CONSTANT, value=grey
-            )
-        found = select(*self._network(np.ascontiguousarray(image)[None]), conf)
-        found = found.with_boxes(clip(found.xyxy, (0, 0, width, height)))
+        boxes, scores = self._network(self.network_input(image))
+        found = select(boxes, scores, conf, self.info.suppression)
+        found = found.with_boxes(clip(found.xyxy, (0, 0, *size_of(image))))
         return found[area(found.xyxy) > 0]
 
 
@@ -162,7 +172,7 @@ def load(
     engine: str | None = None,
     streams: int = 1,
 ) -> Model:
-    """Open a run folder or a model file.
+    """Open a run folder, a model file, or a detector that Ultralytics exported to ONNX.
 
     `engine` is "openvino" or "onnxruntime"; the default is the fastest present. `streams` images
     run at once: 1 is quickest for one image, and one a core is quickest for many.
@@ -171,6 +181,8 @@ def load(
         raise InputError(f"threads must be at least 1, not {threads}")
     path = locate_model(model)
     opened = open_engine(path, engine, device, threads, streams)
-    if not opened.metadata:
-        raise InputError(f"{path}: an ONNX model, but not one that fieldlens wrote")
-    return Model(opened, ModelInfo.from_json(opened.metadata, path), opened.name, streams)
+    if METADATA_KEY in opened.metadata:
+        info = ModelInfo.from_json(opened.metadata[METADATA_KEY], path)
+        return Model(opened, info, opened.name, streams)
+    foreign = UltralyticsExport(opened, path)
+    return Model(foreign, foreign.info, opened.name, streams)

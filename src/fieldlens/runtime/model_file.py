@@ -1,16 +1,20 @@
 """What a model file says about itself, kept in its ONNX metadata."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike
 from fieldlens.core.plan import PAD_VALUE, Sizes
 from fieldlens.core.stored import dump_versioned, parse_versioned
+from fieldlens.core.suppression import Suppression
 
 MODEL_FILE = "model.onnx"
 METADATA_KEY = "fieldlens"
-FORMAT_VERSION = 1
+USUAL_THRESHOLD = 0.25
+"""For detections that no validation data has chosen a threshold for."""
+FORMAT_VERSION = 2
+"""Version 2 added fields, whose defaults are what version 1 did."""
 
 
 @dataclass(frozen=True)
@@ -18,7 +22,7 @@ class ModelInfo:
     architecture: str
     names: tuple[str, ...]
     sizes: Sizes
-    threshold: float = 0.25
+    threshold: float = USUAL_THRESHOLD
     stride: int = 32
     """The input's height and width are padded to a multiple of this..."""
     pad_value: int = PAD_VALUE
@@ -26,18 +30,24 @@ class ModelInfo:
     trained_on: tuple[str, ...] = ()
     """Fingerprints of the training images."""
     validated_on: tuple[str, ...] = ()
+    enhance: bool = False
+    """The image is put through `core.enhancing.enhance` once it is at the working scale."""
+    suppression: Suppression = field(default_factory=Suppression)
+    needs_float32: bool = False
+    """Coordinates pass through the middle of the graph, where bfloat16 would blur them."""
 
     def to_json(self) -> str:
         return dump_versioned(FORMAT_VERSION, asdict(self))
 
     @staticmethod
     def from_json(text: str, source: Path) -> "ModelInfo":
-        content = parse_versioned(text, FORMAT_VERSION, source)
+        content, _ = parse_versioned(text, FORMAT_VERSION, source)
         sizes = content.pop("sizes")
         sizes["long_side_range"] = tuple(sizes["long_side_range"])
         for key in ("names", "trained_on", "validated_on"):
             content[key] = tuple(content[key])
-        return ModelInfo(sizes=Sizes(**sizes), **content)
+        suppression = Suppression(**content.pop("suppression", {}))
+        return ModelInfo(sizes=Sizes(**sizes), suppression=suppression, **content)
 
 
 def locate_model(model: PathLike) -> Path:

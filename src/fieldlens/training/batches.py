@@ -1,8 +1,8 @@
 """Batches of training crops. A batch depends only on the seed and its step, so runs resume."""
 
-import logging
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -10,21 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fieldlens.augment.colour import jitter_colour
-from fieldlens.augment.crop import random_crop
-from fieldlens.core.arrays import Boxes, Indices, Pixels
-from fieldlens.core.boxes import rescale, sides
-from fieldlens.core.errors import InputError
-from fieldlens.core.images import PhotoFile
+from fieldlens.augment.library import Library
+from fieldlens.augment.pipeline import Pipeline
+from fieldlens.augment.scene import Scene
+from fieldlens.core.arrays import Indices
 from fieldlens.core.plan import Sizes
 from fieldlens.datasets import Sample
-from fieldlens.zoo import Recipe
+from fieldlens.zoo import Spec
 
-log = logging.getLogger(__name__)
-
-MEMORY_BYTES = 1_000_000_000
 _DECODED_PIXELS_PER_CROP = 100_000
 _FIRST_IMAGES = 8
+_STEPS_AT_ONE_SIZE = 10
+"""As in Darknet and YOLOX. Each new size makes a device choose its kernels again."""
 
 
 class Targets(NamedTuple):
@@ -33,81 +30,68 @@ class Targets(NamedTuple):
     boxes: Tensor
     class_ids: Tensor
     image_ids: Tensor
+    is_calm: bool = False
+    """Whether this is the last part of training, without mosaic or mixup."""
 
     def to(self, device: torch.device) -> "Targets":
-        return Targets(*(tensor.to(device) for tensor in self))
+        boxes, class_ids, image_ids = (tensor.to(device) for tensor in self[:3])
+        return Targets(boxes, class_ids, image_ids, self.is_calm)
 
 
 class CropBatches:
-    """Draws crops from a window of decoded images that slides through the shuffled data.
+    """Draws crops from an endless stream of shuffled images.
 
-    The window opens a few images a step, so training starts at once. It holds all of a data set
-    that fits in memory, and keeps sliding over one that does not.
+    A recipe with a fixed size takes the images in turn. One with automatic scale, whose images
+    may be far larger than a crop, draws from a window that opens a few images a step, so that
+    training starts at once. The window keeps sliding over data that does not fit in memory.
     """
 
-    def __init__(self, samples: Sequence[Sample], sizes: Sizes, recipe: Recipe, seed: int) -> None:
-        order = np.random.default_rng(seed).permutation(len(samples))
-        self._samples = [samples[index] for index in order]
-        self._sizes, self._recipe, self._seed = sizes, recipe, seed
-        self._working_sizes = [sizes.working_size(sample.size) for sample in self._samples]
-        areas = np.prod(self._working_sizes, axis=1)
-        fits = 3 * areas.sum() <= MEMORY_BYTES
-        self._window = len(samples) if fits else max(1, int(MEMORY_BYTES // (3 * areas.max())))
+    def __init__(self, samples: Sequence[Sample], sizes: Sizes, spec: Spec, seed: int) -> None:
+        self._spec, self._sizes, self._seed = spec, sizes, seed
+        self._library = Library(samples, sizes, spec.architecture.enhance)
+        self._order = lru_cache(4)(self._shuffle)
+        batch, crop = spec.recipe.batch, spec.recipe.crop
         source_area = np.mean([math.prod(sample.size) for sample in samples])
-        self._images_per_step = recipe.batch * _DECODED_PIXELS_PER_CROP / source_area
-        self._decode = lru_cache(self._window)(self._read)
-        self._unreadable: set[int] = set()
-        crops = np.maximum(1, areas / recipe.crop**2).sum()
-        self.steps_per_epoch = math.ceil(crops / recipe.batch)
+        self._images_per_step = batch * _DECODED_PIXELS_PER_CROP / source_area
+        self.steps_per_epoch = math.ceil(np.maximum(1, self._library.areas / crop**2).sum() / batch)
         """An epoch has as many pixels in its crops as the images have at the working scale."""
 
-    def __call__(self, step: int) -> tuple[Tensor, Targets]:
+    def __call__(self, step: int, spent: float = 0.0) -> tuple[Tensor, Targets]:
+        """`spent` is the share of the budget that is used."""
         rng = np.random.default_rng([self._seed, step])
-        end = _FIRST_IMAGES + int(step * self._images_per_step)
-        positions = rng.integers(max(0, end - self._window), end, self._recipe.batch)
-        images, boxes, class_ids = zip(
-            *(self._crop(at, rng) for at in positions.tolist()), strict=True
+        recipe, augmentation = self._spec.recipe, self._spec.augmentation
+        is_calm = augmentation.calm_share > 0 and spent >= 1 - augmentation.calm_share
+        augmentation = replace(augmentation, mosaic=0, mixup=0) if is_calm else augmentation
+        opened = int(step * self._images_per_step) if recipe.auto_scale else step * recipe.batch
+
+        def any_scene() -> Scene:
+            end = _FIRST_IMAGES + opened
+            return self._scene_at(int(rng.integers(max(0, end - self._library.capacity), end)))
+
+        pipeline, side = Pipeline(augmentation, self._sizes, rng, any_scene), self._side_at(step)
+        sources = (
+            any_scene() if recipe.auto_scale else self._scene_at(opened + place)
+            for place in range(recipe.batch)
         )
+        crops = [pipeline(source, side, side / recipe.crop) for source in sources]
+        images, boxes, class_ids = zip(*crops, strict=True)
         image_ids = np.repeat(np.arange(len(images)), [len(some) for some in boxes])
-        arrays = np.concatenate(boxes), np.concatenate(class_ids), image_ids.astype(np.int64)
-        return torch.from_numpy(np.stack(images)), Targets(*map(torch.from_numpy, arrays))
+        arrays = np.stack(images), np.concatenate(boxes), np.concatenate(class_ids), image_ids
+        pixels, *objects = map(torch.from_numpy, arrays)
+        return pixels, Targets(objects[0], objects[1], objects[2].long(), is_calm)
 
     def free_memory(self) -> None:
-        self._decode.cache_clear()
+        self._library.free_memory()
 
-    def _crop(self, position: int, rng: np.random.Generator) -> tuple[Pixels, Boxes, Indices]:
-        recipe, sizes = self._recipe, self._sizes
-        index, image = self._first_readable(position)
-        sample = self._samples[index]
-        boxes = rescale(sample.boxes, sample.size, self._working_sizes[index])
-        near, scale = None, math.exp(recipe.zoom * rng.uniform(-1, 1))
-        if len(boxes) and rng.random() < recipe.on_object:
-            box = boxes[[rng.integers(len(boxes))]]
-            near = box.reshape(2, 2).mean(axis=0)
-            is_zoomed_out = sides(box).max() > sizes.reach
-        else:
-            is_zoomed_out = rng.random() < 0.25  # that view has background to learn as well
-        crop, boxes, shows = random_crop(
-            image,
-            boxes,
-            recipe.crop,
-            rng,
-            near=near,
-            scale=scale / sizes.zoom_out if is_zoomed_out else scale,
-            flip_vertical=recipe.flip_vertical,
-        )
-        return jitter_colour(crop, recipe.colour, rng), boxes[shows], sample.class_ids[shows]
+    def _scene_at(self, position: int) -> Scene:
+        lap, place = divmod(position, len(self._library))
+        return self._library[int(self._order(0 if self._spec.recipe.auto_scale else lap)[place])]
 
-    def _first_readable(self, position: int) -> tuple[int, Pixels]:
-        for offset in range(len(self._samples)):
-            index = (position + offset) % len(self._samples)
-            try:
-                if index not in self._unreadable:
-                    return index, self._decode(index)
-            except InputError as error:
-                log.warning("left out %s", error)
-                self._unreadable.add(index)
-        raise InputError("none of the training images can be read")
+    def _shuffle(self, lap: int) -> Indices:
+        return np.random.default_rng([self._seed, lap, 1]).permutation(len(self._library))
 
-    def _read(self, index: int) -> Pixels:
-        return PhotoFile(self._samples[index].path).pixels(self._working_sizes[index])
+    def _side_at(self, step: int) -> int:
+        factors, crop = self._spec.augmentation.multi_scale, self._spec.recipe.crop
+        low, high = sorted(max(2, round(factor * crop / 32)) for factor in factors)
+        rng = np.random.default_rng([self._seed, step // _STEPS_AT_ONE_SIZE, 2])
+        return 32 * int(rng.integers(low, high + 1))

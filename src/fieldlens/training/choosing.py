@@ -2,59 +2,113 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from fieldlens.core.errors import InputError
-from fieldlens.datasets.sizing import choose_crop, choose_head_levels
-from fieldlens.training.data import TrainingData
+from fieldlens.datasets.anchors import fit_anchors
+from fieldlens.datasets.preparing import TrainingData
+from fieldlens.datasets.sizing import choose_crop, choose_head_levels, whole_frame
+from fieldlens.networks.coding import ANCHORS_PER_CELL
 from fieldlens.training.run_folder import SETTINGS, Run
 from fieldlens.training.settings import Settings
-from fieldlens.training.starting import read_start
-from fieldlens.zoo import look_up
-from fieldlens.zoo.overrides import override
+from fieldlens.training.starting import Start
+from fieldlens.zoo import Architecture, Recipe, Spec, look_up
+from fieldlens.zoo.overrides import BUDGETS, format_setting, override
+from fieldlens.zoo.specs import level_at
 
 log = logging.getLogger(__name__)
 
+_MOST_ADAMW_UPDATES = 10_000
 
-def new_settings(options: Mapping[str, Any], changes: Mapping[str, object]) -> Settings:
-    """`options` are fields of `Settings`, and `changes` those of its architecture and recipe."""
-    start = read_start(options["start_from"]) if "start_from" in options else None
+
+def new_settings(
+    options: Mapping[str, Any], changes: Mapping[str, object], start: Start | None
+) -> Settings:
+    """`options` are fields of `Settings`, and `changes` those of its spec."""
     model = options.get("model", start.model if start else "scout")
-    architecture, recipe = look_up(model)
+    spec = look_up(model)
     if start and start.model == model:
-        architecture = replace(start.architecture, head_levels=architecture.head_levels)
-    elif changes.get("backbone_weights") == "random":
-        architecture = replace(architecture, frozen_stride=0, frozen_depthwise=False)
-    architecture, recipe = override(architecture, recipe, changes)
-    return Settings(architecture, recipe, **{**options, "model": model})
+        levels = spec.architecture.head_levels and start.architecture.head_levels
+        spec = override(spec, {"loss": start.loss or spec.recipe.loss})
+        spec = replace(spec, architecture=replace(start.architecture, head_levels=levels))
+        # These weights are not random, so what was frozen in them stays so.
+        changes = {k: v for k, v in changes.items() if (k, v) != ("backbone_weights", "random")}
+    return Settings(override(spec, changes), **{**options, "model": model})
 
 
 def stored_settings(
     run: Run, options: Mapping[str, Any], changes: Mapping[str, object]
 ) -> Settings:
     """The run's own settings, provided that nothing now asked for differs from them."""
-    stored = Settings.from_json(run.read(SETTINGS)["settings"])
-    architecture, recipe = override(stored.architecture, stored.recipe, changes)
-    had = stored.flat()
-    for name, value in {**asdict(architecture), **asdict(recipe), **options}.items():
-        if value != had[name]:
+    stored = Settings.from_flat(run.read(SETTINGS)["settings"])
+    had, asked = stored.flat(), override(stored.spec, changes).flat()
+    for name, value in ({name: asked[name] for name in changes} | dict(options)).items():
+        if value != had[name] and not _is_left_open(name, value):
             raise InputError(
-                f"{run.path}: was started with {name} {had[name]}, and cannot resume with {value}"
+                f"{run.path}: was started with {name} {format_setting(had[name])}, and cannot "
+                f"resume with {format_setting(value)}"
             )
     return stored
 
 
-def fitted_to(data: TrainingData, settings: Settings) -> Settings:
+def fitted_to(data: TrainingData, spec: Spec) -> Spec:
     """Fill in what was left for the data to decide."""
-    architecture, recipe, minutes = settings.architecture, settings.recipe, settings.minutes
-    if not minutes and not settings.epochs:
-        minutes = min(max(3, round(len(data.train) / 100)), 20)
-        log.info("no --minutes or --epochs given: training for %d minutes", minutes)
-    head_levels = architecture.head_levels or choose_head_levels(data.sizes)
     return replace(
-        settings,
-        architecture=replace(architecture, head_levels=head_levels),
-        recipe=replace(recipe, crop=recipe.crop or choose_crop(data.sizes)),
-        minutes=minutes,
+        spec,
+        architecture=_fitted_architecture(data, spec.architecture),
+        recipe=_fitted_recipe(data, spec.recipe),
     )
+
+
+def departures(settings: Settings) -> list[str]:
+    """How a training differs from the published recipe of its model."""
+    if settings.model == "scout":
+        return []
+    published, own = look_up(settings.model).flat(), settings.spec.flat()
+    published["crop"] = whole_frame(own["size"] or 0)
+    budgets = [
+        next(f"{values[name]:g} {name}" for name in BUDGETS if values[name])
+        for values in (own, published)
+    ]
+    found = [f"{budgets[0]}, not {budgets[1]}"] if budgets[0] != budgets[1] else []
+    found += [f"starts from {Path(own_start).name}"] if (own_start := settings.start_from) else []
+    return found + [
+        f"{name} {format_setting(own[name])}, not {format_setting(value)}"
+        for name, value in published.items()
+        if value != own[name] and name not in BUDGETS and not _is_left_open(name, value)
+    ]
+
+
+def _is_left_open(name: str, value: object) -> bool:
+    """Whether the value is one that `fitted_to` replaces."""
+    blanks = {"crop": 0, "learning_rate": 0, "optimiser": "auto", "anchors": (), "head_levels": ()}
+    return name in blanks and value == blanks[name]
+
+
+def _fitted_architecture(data: TrainingData, spec: Architecture) -> Architecture:
+    if not spec.head_levels:
+        strides = [8, 16][: choose_head_levels(data.sizes)]
+        levels: Any = tuple(level_at(s) for s in strides if s <= spec.depth_stride)
+        spec = replace(spec, head_levels=levels)
+    if spec.box_coding == "anchors" and not spec.anchors:
+        count = ANCHORS_PER_CELL * len(spec.head_strides)
+        spec = replace(spec, anchors=fit_anchors(data.train, data.sizes, count))
+        log.info("anchors fitted by k-means: %s", format_setting(spec.anchors))
+    return spec
+
+
+def _fitted_recipe(data: TrainingData, recipe: Recipe) -> Recipe:
+    if not (recipe.minutes or recipe.epochs or recipe.steps):
+        recipe = replace(recipe, minutes=min(max(3, round(len(data.train) / 100)), 20))
+        log.info("no --minutes or --epochs given: training for %d minutes", recipe.minutes)
+    recipe = replace(recipe, crop=recipe.crop or choose_crop(data.sizes))
+    if recipe.optimiser == "auto":
+        crops = (recipe.steps or 0) * recipe.batch or (recipe.epochs or 0) * len(data.train)
+        is_long = crops / max(recipe.batch, recipe.nominal_batch) > _MOST_ADAMW_UPDATES
+        recipe = replace(recipe, optimiser="sgd" if is_long else "adamw")
+    if not recipe.learning_rate:
+        rate = 0.01 if recipe.optimiser == "sgd" else 0.01 / (4 + len(data.names))
+        recipe = replace(recipe, learning_rate=rate)
+    return recipe

@@ -3,18 +3,47 @@
 import copy
 import io
 import warnings
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
 import torch
-from torch import nn
 
 from fieldlens.core.files import write_atomically
-from fieldlens.networks import Deployed
+from fieldlens.core.suppression import Suppression
+from fieldlens.datasets.preparing import TrainingData
+from fieldlens.networks import Deployed, DetectorNetwork
 from fieldlens.runtime.model_file import METADATA_KEY, ModelInfo
+from fieldlens.training.settings import Settings
+from fieldlens.zoo.specs import TORCHVISION_HEADS
 
 
-def to_onnx(network: nn.Module) -> onnx.ModelProto:
+def describe_model(
+    settings: Settings, data: TrainingData, network: DetectorNetwork, learnt: Sequence[str]
+) -> ModelInfo:
+    """`learnt` has the fingerprints of the images that the starting weights were trained on."""
+    recipe = settings.spec.recipe
+    info = ModelInfo(
+        settings.model,
+        data.names,
+        data.sizes,
+        trained_on=tuple(dict.fromkeys([*learnt, *(sample.fingerprint for sample in data.train)])),
+        validated_on=tuple(sample.fingerprint for sample in data.val),
+        enhance=network.spec.enhance,
+        suppression=Suppression(recipe.nms_iou, recipe.nms_by_class, recipe.box_voting),
+        needs_float32=network.spec.head in TORCHVISION_HEADS,
+    )
+    if not network.needs_window:
+        return info
+    windowed = replace(data.sizes, tile=recipe.crop, whole_tiles=True)
+    return replace(info, sizes=windowed, stride=recipe.crop)
+
+
+def to_onnx(network: DetectorNetwork, window: int) -> onnx.ModelProto:
+    """`window` is the side of the input, if the network cannot leave that free."""
+    free = {} if network.has_fixed_size else {"image": {1: "height", 2: "width"}}
+    example = torch.zeros(1, *((64, 96) if free else (window, window)), 3, dtype=torch.uint8)
     deployed = Deployed(copy.deepcopy(network)).cpu().eval()
     buffer = io.BytesIO()
     with warnings.catch_warnings():
@@ -22,15 +51,11 @@ def to_onnx(network: nn.Module) -> onnx.ModelProto:
         warnings.simplefilter("ignore")
         torch.onnx.export(
             deployed,
-            (torch.zeros(1, 64, 96, 3, dtype=torch.uint8),),
+            (example,),
             buffer,  # type: ignore[arg-type]
             input_names=["image"],
             output_names=["boxes", "scores"],
-            dynamic_axes={
-                "image": {1: "height", 2: "width"},
-                "boxes": {0: "N"},
-                "scores": {0: "N"},
-            },
+            dynamic_axes={**free, "boxes": {0: "N"}, "scores": {0: "N"}},
             opset_version=17,
             dynamo=False,
         )

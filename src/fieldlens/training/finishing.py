@@ -3,36 +3,38 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 
-from torch import nn
-
 from fieldlens.core.files import write_atomically
 from fieldlens.core.parallel import usable_cores
+from fieldlens.datasets.preparing import TrainingData
 from fieldlens.evaluation import score
 from fieldlens.evaluation.evaluator import detect_samples
+from fieldlens.networks import DetectorNetwork
 from fieldlens.reports import training_report
 from fieldlens.runtime import load
 from fieldlens.runtime.model_file import ModelInfo
-from fieldlens.training.data import TrainingData
+from fieldlens.training.choosing import departures
 from fieldlens.training.export import save_model, to_onnx
 from fieldlens.training.run_folder import CHECKPOINT, SCORES, WEIGHTS, Run, save_tensors
 from fieldlens.training.settings import Settings
+from fieldlens.zoo.overrides import format_setting
 
 
 def finish_run(
     run: Run,
-    network: nn.Module,
+    network: DetectorNetwork,
     info: ModelInfo,
     settings: Settings,
     data: TrainingData,
     history: Sequence[Mapping[str, float]],
 ) -> None:
     run.save_history(history)
-    notes = {"model": settings.model, "architecture": asdict(settings.architecture)}
+    notes = {"model": settings.model, "architecture": asdict(network.spec)}
+    notes["loss"] = settings.spec.recipe.loss
     seen = {"names": info.names, "trained_on": info.trained_on}
     save_tensors(run.path / WEIGHTS, network.state_dict(), {**notes, **seen})
 
     # The threshold and the scores come from the exported file, on the engine that will run it.
-    graph, draft = to_onnx(network), run.path / ".unscored.onnx"
+    graph, draft = to_onnx(network, settings.spec.recipe.crop), run.path / ".unscored.onnx"
     save_model(graph, info, draft)
     exported = load(draft, streams=usable_cores())
     draft.unlink()
@@ -44,8 +46,9 @@ def finish_run(
         "training images": len(data.train),
         "working scale": round(data.sizes.scale, 3),
         "scored on": exported.engine,
-        **settings.flat(),
+        **{k: format_setting(v) for k, v in settings.flat().items() if v not in (None, ())},
     }
-    write_atomically(run.report, training_report(run.path.resolve().name, scores, history, facts))
+    page = training_report(run.path.resolve().name, scores, history, facts, departures(settings))
+    write_atomically(run.report, page)
     run.write(SCORES, scores.as_json())
     (run.path / CHECKPOINT).unlink()

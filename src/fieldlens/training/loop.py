@@ -1,8 +1,7 @@
-"""The one training loop: it spends a budget of minutes or epochs, and can stop at any moment."""
+"""The one training loop: it spends a budget of minutes or steps, and can stop at any moment."""
 
 import itertools
 import logging
-import math
 import time
 from dataclasses import asdict, dataclass, field
 
@@ -12,9 +11,10 @@ from torch import Tensor
 from fieldlens.core.errors import TrainingError
 from fieldlens.core.parallel import map_ahead
 from fieldlens.core.progress import progress_bar
-from fieldlens.training.batches import CropBatches
+from fieldlens.training.batches import CropBatches, Targets
 from fieldlens.training.learner import Learner
 from fieldlens.training.run_folder import Run
+from fieldlens.training.schedule import COOL_DOWN_SHARE, Schedule
 from fieldlens.training.settings import Settings
 from fieldlens.training.validation import Validator
 
@@ -22,12 +22,9 @@ log = logging.getLogger(__name__)
 
 CHECKPOINT_SECONDS = 5.0
 _RECORDS = 60
-_VALIDATE_EVERY = 4
 _VALIDATION_TIME_SHARE = 0.04
-_WARM_UP_STEPS = 30
-_FULL_RATE_SHARE = 0.3
-_COOL_DOWN_SHARE = 0.15
-"""An early stop still anneals, over this much of the budget: that is where accuracy peaks."""
+_CHECKPOINT_TIME_SHARE = 0.01
+"""A large network is saved less often, to spend no more of the time on it than this."""
 
 
 @dataclass
@@ -46,13 +43,6 @@ class Progress:
     history: list[dict[str, float]] = field(default_factory=list)
 
 
-def rate_factor(step: int, spent: float, ends_at: float) -> float:
-    """A short warm-up, a plateau, then a straight line to almost nothing as the budget runs out."""
-    annealed = (1 - spent) / (1 - _FULL_RATE_SHARE) + 0.01
-    cooled = max(0.0, ends_at - spent) / _COOL_DOWN_SHARE + 0.01
-    return min((step + 1) / _WARM_UP_STEPS, 1, annealed, cooled)
-
-
 @dataclass
 class Loop:
     learner: Learner
@@ -62,36 +52,52 @@ class Loop:
     run: Run
     progress: Progress
 
+    def __post_init__(self) -> None:
+        self.recipe = self.settings.spec.recipe
+        self.schedule = Schedule(self.recipe, self.batches.steps_per_epoch)
+
     def finish(self) -> None:
         """Train until the budget is spent, leaving the weights to keep in `learner.best`."""
         progress, workers = self.progress, self.learner.hardware.loader_threads
         steps = itertools.count(progress.step)
-        batches = map_ahead(self.batches, steps, workers) if workers else map(self.batches, steps)
-        started, saved_at = time.monotonic() - progress.seconds, -math.inf
+        batches = map_ahead(self._batch, steps, workers) if workers else map(self._batch, steps)
+        started, save_at = time.monotonic() - progress.seconds, 0.0
         losses: list[dict[str, Tensor]] = []
-        with progress_bar("training") as advance:
+        with progress_bar("training") as advance, torch.random.fork_rng([]):
             while not progress.is_over:
-                factor = rate_factor(progress.step, self.spent, progress.ends_at)
-                rate = self.settings.recipe.learning_rate * factor
-                losses.append(self.learner.step(progress.step, *next(batches), rate))
+                now = self.schedule.at(progress.step, self.spent, progress.ends_at)
+                # Dropout and the sampling of proposals then resume as they would have gone on.
+                torch.manual_seed(hash((self.settings.seed, progress.step)))
+                losses.append(self.learner.step(progress.step, *next(batches), now))
                 progress.step += 1
                 progress.seconds = time.monotonic() - started
                 if int(self.spent * _RECORDS) > progress.records:
                     self._absorb(losses)
-                    self._record(rate)
-                if progress.is_over or progress.seconds - saved_at >= CHECKPOINT_SECONDS:
+                    self._record(now.rate)
+                if progress.is_over or progress.seconds >= save_at:
                     self._absorb(losses)
-                    self.run.save_checkpoint(self.learner.state(), asdict(progress))
-                    saved_at = progress.seconds
+                    save_at = progress.seconds + self._save()
                 best = f"best validation AP50-95 {progress.best_score:.3f}"
                 advance(self.spent, best if progress.best_score else "")
 
     @property
     def spent(self) -> float:
         """The share of the budget that is used."""
-        if self.settings.minutes:
-            return min(1.0, self.progress.seconds / (60 * self.settings.minutes))
-        return self.progress.step / ((self.settings.epochs or 1) * self.batches.steps_per_epoch)
+        return self._spent_at(self.progress.step)
+
+    def _spent_at(self, step: int) -> float:
+        if self.recipe.minutes:
+            return min(1.0, self.progress.seconds / (60 * self.recipe.minutes))
+        return step / self.schedule.total_steps
+
+    def _batch(self, step: int) -> tuple[Tensor, Targets]:
+        return self.batches(step, self._spent_at(step))
+
+    def _save(self) -> float:
+        """Write a checkpoint, and give the seconds until the next."""
+        started = time.monotonic()
+        self.run.save_checkpoint(self.learner.state(), asdict(self.progress))
+        return max(CHECKPOINT_SECONDS, (time.monotonic() - started) / _CHECKPOINT_TIME_SHARE)
 
     def _absorb(self, losses: list[dict[str, Tensor]]) -> None:
         """Read the losses only now, since each read makes a GPU wait."""
@@ -129,9 +135,10 @@ class Loop:
 
     def _is_validation_due(self, previous_records: int) -> bool:
         progress = self.progress
-        if progress.records // _VALIDATE_EVERY == previous_records // _VALIDATE_EVERY:
+        count = self.recipe.validations
+        if progress.records * count // _RECORDS == previous_records * count // _RECORDS:
             return False
-        if self.settings.minutes:
+        if self.recipe.minutes:
             return progress.validation_seconds <= _VALIDATION_TIME_SHARE * progress.seconds
         # Counted in steps and not in seconds, so that the result depends on the seed alone.
         validated = [row["step"] for row in progress.history if "ap50_95" in row]
@@ -145,9 +152,14 @@ class Loop:
             self.learner.best.load_state_dict(self.learner.average.state_dict())
         if score > progress.best_score:
             progress.best_score, progress.best_at = score, self.spent
-        is_stale = self.spent - progress.best_at >= self.settings.recipe.patience
-        if is_stale and not is_kept and self.spent + _COOL_DOWN_SHARE < progress.ends_at:
+        is_stale = self.spent - progress.best_at >= self.recipe.patience
+        if is_stale and not is_kept and self.spent + COOL_DOWN_SHARE < progress.ends_at:
             log.info(
                 "stopping early: validation peaked at %.0f%% of the budget", 100 * progress.best_at
             )
-            progress.ends_at = self.spent + _COOL_DOWN_SHARE
+            progress.ends_at = self.spent + COOL_DOWN_SHARE
+        epochs = progress.step / self.batches.steps_per_epoch
+        stale_epochs = epochs * (1 - progress.best_at / self.spent)
+        if 0 < self.recipe.patience_epochs <= stale_epochs and not progress.is_over:
+            log.info("stopping early: no better validation score in %.0f epochs", stale_epochs)
+            progress.is_over = True

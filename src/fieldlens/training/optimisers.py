@@ -1,7 +1,8 @@
-"""Muon for the hidden convolutions, AdamW for the rest."""
+"""A recipe's optimisers."""
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -28,7 +29,7 @@ class Muon(torch.optim.Optimizer):
     def step(self) -> None:  # type: ignore[override]
         (group,) = self.param_groups
         by_shape = defaultdict(list)
-        for weight in group["params"]:
+        for weight in (weight for weight in group["params"] if weight.grad is not None):
             state = self.state[weight]
             if not state:
                 state["velocity"] = torch.zeros_like(weight)
@@ -55,7 +56,31 @@ def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
 def build_optimisers(
     network: nn.Module, recipe: Recipe, hardware: Hardware
 ) -> list[torch.optim.Optimizer]:
-    """`network` must be channels-last."""
+    """Each has one group of parameters. `network` must be channels-last."""
+    if recipe.optimiser == "muon":
+        return _muon_and_adamw(network, recipe, hardware)
+    trained = [p for p in network.parameters() if p.requires_grad]
+    # Biases, BatchNorm and fusion weights do not decay.
+    weights, others = [p for p in trained if p.ndim > 1], [p for p in trained if p.ndim <= 1]
+    return [_classic(weights, recipe.weight_decay, recipe), _classic(others, 0, recipe)]
+
+
+def _classic(group: list[nn.Parameter], decay: float, recipe: Recipe) -> torch.optim.Optimizer:
+    common: dict[str, Any] = {"weight_decay": decay, "fused": True}
+    if recipe.optimiser == "sgd":
+        nesterov = recipe.nesterov and recipe.momentum > 0
+        sgd = torch.optim.SGD(group, momentum=recipe.momentum, nesterov=nesterov, **common)
+        # A fused step wants momentum for all or for none, and a frozen backbone joins late.
+        sgd.state.update({p: {"momentum_buffer": torch.zeros_like(p)} for p in group})
+        return sgd
+    adam = torch.optim.AdamW if recipe.optimiser == "adamw" else torch.optim.Adam
+    return adam(group, betas=(recipe.momentum, 0.999), **common)
+
+
+def _muon_and_adamw(
+    network: nn.Module, recipe: Recipe, hardware: Hardware
+) -> list[torch.optim.Optimizer]:
+    """Muon for the hidden convolutions, AdamW for the rest."""
     hidden = {
         module.weight: None
         for module in network.modules()
@@ -64,7 +89,8 @@ def build_optimisers(
         if min(module.weight.shape[:2]) >= _MIN_MUON_CHANNELS
     }
     rest = [p for p in network.parameters() if p.requires_grad and p not in hidden]
-    adam = torch.optim.AdamW(rest, betas=(0.9, 0.99), weight_decay=recipe.weight_decay, fused=True)
+    betas = recipe.momentum, 0.99
+    adam = torch.optim.AdamW(rest, betas=betas, weight_decay=recipe.weight_decay, fused=True)
     return [adam, Muon(hidden, recipe.weight_decay, hardware.dtype)] if hidden else [adam]
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import huggingface_hub as hub
 
 from fieldlens.core.errors import InputError
-from fieldlens.networks.backbone import backbone_config
+from fieldlens.networks.timm_backbone import backbone_config
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,6 @@ class HubUnreachableError(InputError):
 def find_backbone_weights(backbone: str, choice: str) -> Path | None:
     """The file that `choice` ("imagenet", "random" or a path) stands for."""
     if choice == "random":
-        log.warning("the backbone starts from random weights, and will need far longer to learn")
         return None
     if choice != "imagenet":
         if not Path(choice).expanduser().is_file():

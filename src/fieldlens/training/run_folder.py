@@ -15,8 +15,9 @@ from fieldlens.core.errors import InputError
 from fieldlens.core.files import csv_rows, make_folder, replacing, write_atomically
 from fieldlens.core.stored import dump_versioned, parse_versioned
 from fieldlens.runtime.model_file import METADATA_KEY, MODEL_FILE
+from fieldlens.training.migration import upgrade_content, upgrade_tensor_name
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 SETTINGS, SPLIT, SCORES = "settings.json", "split.json", "scores.json"
 WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
@@ -78,7 +79,7 @@ class Run:
             (self.path / name).unlink(missing_ok=True)
 
     def read(self, name: str) -> dict[str, Any]:
-        return parse_versioned((self.path / name).read_bytes(), FORMAT_VERSION, self.path / name)
+        return _parse((self.path / name).read_bytes(), self.path / name)[0]
 
     def write(self, name: str, content: dict[str, Any]) -> None:
         write_atomically(self.path / name, dump_versioned(FORMAT_VERSION, content, indent=1))
@@ -101,10 +102,15 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor], notes: dict[str, Any
 def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     try:
         with safe_open(path, "pt") as file:
-            notes = parse_versioned(
-                (file.metadata() or {}).get(METADATA_KEY, ""), FORMAT_VERSION, path
-            )
+            notes, is_old = _parse((file.metadata() or {}).get(METADATA_KEY, ""), path)
             # Copied, since Windows cannot replace a file that is still mapped.
-            return {name: file.get_tensor(name).clone() for name in file.keys()}, notes  # noqa: SIM118
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, FileNotFoundError):
         raise InputError(f"{path}: missing, or not weights that fieldlens wrote") from None
+    return {upgrade_tensor_name(k) if is_old else k: v for k, v in tensors.items()}, notes
+
+
+def _parse(text: str | bytes, source: Path) -> tuple[dict[str, Any], bool]:
+    """The content in today's format, and whether it was stored in the first."""
+    content, version = parse_versioned(text, FORMAT_VERSION, source)
+    return upgrade_content(content) if version == 1 else content, version == 1

@@ -1,7 +1,8 @@
-"""The weights that a training starts from: a pretrained backbone, or an earlier run."""
+"""The weights that a training starts from: a pretrained backbone, a run, or another tool's."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -9,55 +10,119 @@ from torch import Tensor, nn
 
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike
+from fieldlens.importing import IMPORTERS
+from fieldlens.importing.timm_darknets import read_timm_darknet
 from fieldlens.networks import DetectorNetwork
+from fieldlens.networks.blocks import Graft
+from fieldlens.networks.darknets import DARKNETS
 from fieldlens.runtime.model_file import MODEL_FILE
-from fieldlens.training.pretrained import find_backbone_weights
+from fieldlens.training.pretrained import HubUnreachableError, find_backbone_weights
 from fieldlens.training.run_folder import WEIGHTS, load_tensors
-from fieldlens.training.settings import Settings
-from fieldlens.zoo import Architecture
+from fieldlens.zoo import Architecture, Spec
+from fieldlens.zoo.specs import part_from
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Start:
-    """The weights of an earlier run."""
+    """A trained network's weights, under our names for them."""
 
     path: Path
     model: str
     architecture: Architecture
     tensors: dict[str, Tensor]
-    trained_on: tuple[str, ...]
+    names: tuple[str, ...]
+    loss: str | None = None
+    trained_on: tuple[str, ...] = ()
 
 
 def read_start(source: PathLike) -> Start:
     path = Path(source).resolve()
+    if path.is_file() and (importer := IMPORTERS.get(path.suffix.lower())):
+        return Start(path, *importer(path))
     path = path / WEIGHTS if path.is_dir() else path
-    path = path.with_name(WEIGHTS) if path.name == MODEL_FILE else path
+    if path.suffix.lower() == ".onnx":
+        if path.name != MODEL_FILE or not path.with_name(WEIGHTS).exists():
+            raise InputError(
+                f"{source}: an ONNX file only detects; give the run, or its checkpoint"
+            )
+        path = path.with_name(WEIGHTS)
     tensors, notes = load_tensors(path)
-    architecture = Architecture(**notes["architecture"])
-    return Start(path, notes["model"], architecture, tensors, tuple(notes["trained_on"]))
+    architecture = part_from(Architecture, notes["architecture"])
+    names, trained_on = tuple(notes["names"]), tuple(notes["trained_on"])
+    return Start(path, notes["model"], architecture, tensors, names, notes.get("loss"), trained_on)
 
 
-def starting_network(settings: Settings, classes: int, start: Start | None) -> nn.Module:
-    architecture = settings.architecture
-    weights = None
-    if not start:
-        weights = find_backbone_weights(architecture.backbone, settings.recipe.backbone_weights)
+def settle_backbone(spec: Spec, start: Start | None, insists: bool) -> tuple[Spec, Path | None]:
+    """The file of the backbone's weights, if it needs one, and a spec that says what it got.
+
+    A model that freezes nothing for good can learn from random weights, so it goes on without
+    those that cannot be downloaded, unless the user `insists` on them.
+    """
+    architecture, recipe = spec.architecture, spec.recipe
+    if start and start.architecture.backbone == architecture.backbone:
+        return spec, None
+    try:
+        if file := find_backbone_weights(architecture.backbone, recipe.backbone_weights):
+            return spec, file
+    except HubUnreachableError as error:
+        if insists or architecture.frozen_stride or architecture.frozen_depthwise:
+            raise
+        log.warning("%s", error)
+    if recipe.backbone_weights != "random" or architecture.backbone not in DARKNETS:
+        log.warning("the backbone starts from random weights, and will need far longer to learn")
+    return replace(spec, recipe=replace(recipe, backbone_weights="random", frozen_share=0.0)), None
+
+
+def starting_network(
+    spec: Architecture, classes: int, seed: int, backbone_file: Path | None, start: Start | None
+) -> DetectorNetwork:
     with torch.random.fork_rng([]):
-        torch.manual_seed(settings.seed)
-        network = DetectorNetwork(architecture, classes, weights)
+        torch.manual_seed(seed)
+        network = DetectorNetwork(spec, classes, backbone_file)
+    if backbone_file and spec.backbone in DARKNETS:
+        tensors = read_timm_darknet(backbone_file, spec.backbone)
+        if "stages.P1.stem.0.weight" in _load(network.backbone, tensors):
+            raise InputError(
+                f"{backbone_file}: does not fit a {spec.backbone} of width {spec.width}"
+            )
     if start:
         _keep_what_fits(network, start)
     return network
 
 
-def _keep_what_fits(network: nn.Module, start: Start) -> None:
+def _keep_what_fits(network: DetectorNetwork, start: Start) -> None:
+    tensors, own = start.tensors, network.state_dict()
+    if start.architecture.backbone != network.spec.backbone:
+        tensors = {k: v for k, v in tensors.items() if not k.startswith("backbone.")}
+    elif any(name.startswith("backbone.body.") and name not in tensors for name in own):
+        raise InputError(
+            f"{start.path}: its backbone was cut at stride {start.architecture.depth_stride} and "
+            f"folded up to {start.architecture.frozen_stride}, and lacks layers that these "
+            f"settings need"
+        )
+    fresh = _load(network, tensors)
+    sizes = {name: parameter.numel() for name, parameter in network.named_parameters()}
+    share = 1 - sum(sizes.get(name, 0) for name in fresh) / sum(sizes.values())
+    if not share:
+        raise InputError(f"{start.path}: none of its weights fit this model")
+    layers = dict.fromkeys(".".join(name.split(".")[:3]) for name in fresh if name in sizes)
+    log.info(
+        f"starting from {start.path}, which gives {share:.1%} of the parameters; "
+        f"new layers: {', '.join(layers) or 'none'}"
+    )
+
+
+def _load(network: nn.Module, tensors: Mapping[str, Tensor]) -> list[str]:
+    """Load what fits by name and shape, graft new blocks on, and give the names left over."""
     own = network.state_dict()
-    fitting = {k: v for k, v in start.tensors.items() if k in own and own[k].shape == v.shape}
-    fresh = [name for name in own if name not in fitting]
-    if any(name.startswith("backbone.") for name in fresh):
-        raise InputError(f"{start.path}: its backbone is not the one that these settings describe")
+    fitting = {k: v for k, v in tensors.items() if k in own and own[k].shape == v.shape}
     network.load_state_dict(fitting, strict=False)
-    layers = dict.fromkeys(".".join(name.split(".")[:3]) for name in fresh)
-    log.info("starting from %s; new layers: %s", start.path, ", ".join(layers) or "none")
+    for name, module in network.named_modules():
+        prefix = f"{name}."
+        if isinstance(module, Graft) and not any(key.startswith(prefix) for key in fitting):
+            module.graft(
+                {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+            )
+    return [name for name in own if name not in fitting]

@@ -11,12 +11,12 @@ from fieldlens.core.detections import Detections
 from fieldlens.core.errors import InputError
 from fieldlens.datasets import Sample
 from fieldlens.evaluation import score
+from fieldlens.evaluation.scores import HEADLINE
 from fieldlens.networks import Deployed
 from fieldlens.runtime import Model
 from fieldlens.runtime.model_file import ModelInfo
 from fieldlens.training.hardware import Hardware
 
-_METRICS = "precision", "recall", "ap50", "ap50_95"
 _QUICK_FLOOR = 0.02
 """A young network has thousands of boxes below this, which cost time and change little."""
 
@@ -27,8 +27,7 @@ class Validator:
     def __init__(
         self, network: nn.Module, info: ModelInfo, hardware: Hardware, samples: Sequence[Sample]
     ) -> None:
-        self._deployed, self._hardware, self._samples = Deployed(network), hardware, samples
-        self._model = Model(self._forward, info, engine="torch")
+        self._model, self._samples = as_model(network, info, hardware), samples
         objects = sum(len(sample.boxes) for sample in samples)
         self.noise = max(0.01, 0.25 / math.sqrt(objects))
         """Roughly how far luck moves AP50-95 between like weights, on so few objects."""
@@ -36,7 +35,7 @@ class Validator:
     def __call__(self) -> dict[str, float]:
         found = [self._detect(sample) for sample in self._samples]
         overall = score(self._samples, found, self._model.names).overall
-        return {name: getattr(overall, name) or 0.0 for name in _METRICS}
+        return {name: getattr(overall, name) or 0.0 for name in HEADLINE}
 
     def _detect(self, sample: Sample) -> Detections:
         try:
@@ -44,7 +43,14 @@ class Validator:
         except InputError:  # the final scoring names the file and leaves it out
             return Detections.empty()
 
-    def _forward(self, batch: Pixels) -> tuple[Boxes, Floats]:
-        with torch.no_grad(), self._hardware.autocast():
-            boxes, scores = self._deployed(torch.tensor(batch, device=self._hardware.device))
+
+def as_model(network: nn.Module, info: ModelInfo, hardware: Hardware) -> Model:
+    """A network in evaluation mode, run by torch as the runtime would run its export."""
+    deployed = Deployed(network)
+
+    def forward(batch: Pixels) -> tuple[Boxes, Floats]:
+        with torch.no_grad(), hardware.autocast():
+            boxes, scores = deployed(torch.tensor(batch, device=hardware.device))
         return boxes.cpu().numpy(), scores.cpu().numpy()
+
+    return Model(forward, info, engine="torch")

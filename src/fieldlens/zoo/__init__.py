@@ -1,16 +1,22 @@
 """The models by name, as data."""
 
 from fieldlens.core.errors import InputError
-from fieldlens.zoo.specs import Architecture, Recipe
+from fieldlens.zoo.baselines import BASELINES, SCOUT
+from fieldlens.zoo.papers import PAPERS
+from fieldlens.zoo.specs import Architecture, Augmentation, Recipe, Spec
 
-__all__ = ["MODELS", "Architecture", "Recipe", "look_up"]
+__all__ = ["MODELS", "PAPERS", "Architecture", "Augmentation", "Recipe", "Spec", "look_up"]
 
 MODELS = {
-    "scout": (Architecture(backbone="mobilenetv4_conv_small.e2400_r224_in1k"), Recipe()),
+    "scout": SCOUT,
+    **BASELINES,
+    **{paper.model: paper.spec(BASELINES[paper.study.model]) for paper in PAPERS.values()},
 }
 
 
-def look_up(name: str) -> tuple[Architecture, Recipe]:
-    if name not in MODELS:
+def look_up(name: str) -> Spec:
+    """A model, by its own name or its paper's."""
+    spec = MODELS.get(PAPERS[name].model if name in PAPERS else name)
+    if spec is None:
         raise InputError(f"no model {name!r}; choose from {', '.join(MODELS)}")
-    return MODELS[name]
+    return spec

@@ -1,46 +1,198 @@
-"""What a network is made of, and how it is trained."""
+"""What a network is made of, how it is trained, and on what. docs/settings.md explains each."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Literal, TypeVar
+
+LevelName = Literal["P1", "P2", "P3", "P4", "P5"]
+Part = TypeVar("Part", "Architecture", "Recipe", "Augmentation")
+
+TORCHVISION_HEADS = "faster-rcnn", "ssd"
 
 
-def _between(default: float, low: float, high: float) -> Any:
-    return field(default=default, metadata={"range": (low, high)})
+def stride_of(level: str) -> int:
+    return 2 ** int(level[1:])
+
+
+def level_at(stride: int) -> str:
+    return f"P{stride.bit_length() - 1}"
+
+
+def _between(default: object, low: float, high: float, length: int | None = None) -> Any:
+    return field(default=default, metadata={"range": (low, high), "length": length})
 
 
 @dataclass(frozen=True)
 class Architecture:
     backbone: str
-    """A timm model name."""
-    depth_stride: int = _between(16, 8, 32)
+    """One of the Darknets, or any timm model."""
+    depth_stride: Literal[8, 16, 32] = 16
     """The backbone is cut after its last map of this stride."""
-    head_levels: int = _between(0, 0, 3)
-    """How many maps have a head, from stride 8 upward; 0 fits it to the objects."""
     width: int = _between(48, 8, 1024)
-    """Channels in the neck and head."""
+    """Channels in a neck of one width; in the YOLO parts, at stride 2 and doubling from there."""
+    max_width: int = _between(1024, 8, 4096)
+    depth: int = _between(1, 1, 16)
+    """Multiplies the units in C2f and CSP blocks."""
+    activation: Literal["relu", "leaky", "silu", "mish"] = "relu"
+    norm_eps: float = _between(1e-5, 1e-12, 1)
+    norm_momentum: float = _between(0.1, 0, 1)
+    separable: bool = False
     frozen_stride: int = _between(4, 0, 32)
     """Pretrained layers up to this stride do not learn: they cost the most and change the least."""
     frozen_depthwise: bool = True
-    """Nor do depthwise filters, whose gradients take a third of a step on a CPU."""
+    """Nor do a timm model's depthwise filters, whose gradients take a third of a CPU's step."""
+    second_conv: Literal["plain", "odconv"] = "plain"
+    odconv_kernels: int = _between(4, 1, 16)
+    last_stage: Literal["own", "dense"] = "own"
+    attention: str = "none"
+    attention_at: Literal["output", "stage", "concat"] = "output"
+    """On the way to the neck; after a stage, and so also into the next; or inside its block."""
+    attention_levels: tuple[LevelName, ...] = ()
+    """Empty for all."""
+    neck: str = "top-down"
+    fusion: Literal["plain", "weighted"] = "plain"
+    transformer: bool = False
+    head: Literal["shared", "split", "decoupled", "coupled", "depthwise", "faster-rcnn", "ssd"] = (
+        "shared"
+    )
+    head_levels: tuple[Literal["P2", "P3", "P4", "P5"], ...] = ()
+    """The maps that have a head; empty fits them to the objects."""
+    box_coding: Literal["distances", "centres", "anchors"] = "distances"
+    bins: int = _between(12, 2, 64)
+    """A distance is a distribution over 0 to `bins - 1` strides (Li et al., GFL, NeurIPS 2020)."""
+    anchors: tuple[float, ...] = _between((), 0.1, 20_000)
+    """Width, height, width, ... in input pixels, finest level first; empty asks for k-means."""
+    grid_stretch: float = _between(0.0, 0, 2)
+    """How far past its cell a P3 anchor's centre may go, both ways together; halved each level."""
+    dropout: float = _between(0.0, 0, 0.95)
+    enhance: bool = False
+    """Photos get a median filter, gamma and CLAHE, in training and in detection."""
+
+    def channels(self, stride: int) -> int:
+        return min(self.width * stride // 2, self.max_width)
+
+    @property
+    def head_strides(self) -> list[int]:
+        return sorted(set(map(stride_of, self.head_levels)))
 
 
 @dataclass(frozen=True)
 class Recipe:
+    minutes: float | None = _between(None, 1e-3, 1e6)
+    epochs: int | None = _between(None, 1, 10**6)
+    steps: int | None = _between(None, 1, 10**9)
     backbone_weights: str = "imagenet"
     """The path of a local file, or one of the words "imagenet" (the model hub) and "random"."""
-    batch: int = _between(10, 1, 4096)
+    size: int | None = _between(None, 32, 20_000)
+    """The long side that images are resized to."""
+    auto_scale: bool = True
+    """The objects decide any unset size and crop, and unfamiliar photos are probed and tiled."""
     crop: int = _between(0, 0, 2048)
-    """The side of a training crop in working pixels; 0 fits it to the objects."""
-    learning_rate: float = _between(3e-3, 1e-8, 10)
+    """The side of a training crop in working pixels; 0 leaves it to `size` or `auto_scale`."""
+    batch: int = _between(10, 1, 4096)
+    nominal_batch: int = _between(0, 0, 4096)
+    """Gradients are summed, not averaged, over this many crops before the weights move."""
+    optimiser: Literal["muon", "sgd", "adam", "adamw", "auto"] = "muon"
+    learning_rate: float = _between(3e-3, 0, 10)
+    """0 takes YOLOv8's for the optimiser."""
+    momentum: float = _between(0.9, 0, 0.9999)
+    nesterov: bool = False
     weight_decay: float = _between(0.3, 0, 10)
+    max_gradient_norm: float = _between(10.0, 0, 1e9)
+    schedule: Literal["plateau", "linear", "cosine", "drops"] = "plateau"
+    final_rate: float = _between(0.01, 0, 1)
+    drops: tuple[float, ...] = _between((), 0, 1)
+    """The shares of the budget at which the rate falls tenfold."""
+    warm_up_steps: int = _between(30, 1, 10**6)
+    warm_up_epochs: float = _between(0.0, 0, 1000)
+    average_share: float = _between(0.1, 0, 1)
+    """The moving average remembers about this share of the steps so far, whatever the budget."""
+    average_decay: float = _between(0.0, 0, 1)
+    """Where `average_share` is 0: its decay, ramped up over some 2,000 updates."""
+    frozen_share: float = _between(0.0, 0, 1)
+    """A backbone that is not random rests for this first share of the budget."""
+    validations: int = _between(15, 1, 60)
+    """At most so many, the last at the end; fewer where they would take much of the time."""
+    patience: float = _between(0.4, 0, 1)
+    """Cool down after this share of the budget with no better validation score; 1 never does."""
+    patience_epochs: int = _between(0, 0, 10**6)
+    """Stop outright after so many such epochs; 0 never does."""
+    loss: str = "aligned"
+    class_weight: float = _between(1.0, 0, 1000)
     box_weight: float = _between(7.5, 0, 1000)
     side_weight: float = _between(1.5, 0, 1000)
-    on_object: float = _between(0.8, 0, 1)
-    """The share of crops placed on an object; the rest fall anywhere."""
-    zoom: float = _between(0.25, 0, 2)
-    """Crops are scaled by up to e to this power, either way."""
-    colour: float = _between(1.0, 0, 2)
-    """The strength of changes to brightness, saturation and white balance."""
+    focal_gamma: float = _between(0.0, 0, 10)
+    """Above 0, objectness has a focal loss."""
+    focal_alpha: float = _between(0.0, 0, 1)
+    """The weight of positives in that loss; 0 weighs all alike."""
+    nms_iou: float = _between(0.55, 0, 1)
+    nms_by_class: bool = False
+    box_voting: bool = True
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """A lone number from 0 to 1 is a probability, unless its comment says otherwise."""
+
+    on_object: float = _between(0.0, 0, 1)
+    zoom: float = _between(0.0, 0, 2)
+    """Crops are scaled by up to e to this power, either way..."""
+    scale_range: tuple[float, ...] = _between((1.0, 1.0), 0.05, 10, length=2)
+    """...and by a factor drawn evenly from this range."""
+    stretch: float = _between(0.0, 0, 1)
+    """As `zoom`, for each axis alone."""
+    shift: float = _between(0.0, 0, 1)
+    """A share of the crop's side."""
+    rotate: float = _between(0.0, 0, 180)
+    shear: float = _between(0.0, 0, 40)
+    quarter_turns: bool = False
+    flip_horizontal: bool = True
     flip_vertical: bool = False
-    patience: float = _between(0.4, 0, 1)
-    """Stop after this share of the budget with no better validation score; 1 never stops."""
+    visible_share: float = _between(0.25, 0, 0.99)
+    """An object that shows less of itself loses its label."""
+    multi_scale: tuple[float, ...] = _between((1.0, 1.0), 0.1, 4, length=2)
+    """The range of a batch's size, as factors."""
+    mosaic: float = _between(0.0, 0, 1)
+    mixup: float = _between(0.0, 0, 1)
+    calm_share: float = _between(0.0, 0, 1)
+    """This last share of the budget has no mosaic and no mixup."""
+    copy_paste: float = _between(0.0, 0, 1)
+    occlusion: float = _between(0.0, 0, 1)
+    noise: float = _between(0.0, 0, 1)
+    rain: float = _between(0.0, 0, 1)
+    fog: float = _between(0.0, 0, 1)
+    colour: float = _between(0.0, 0, 2)
+    """The strength of one quick change to brightness, saturation and white balance."""
+    hue: float = _between(0.0, 0, 0.5)
+    """A share of the colour circle."""
+    saturation: float = _between(0.0, 0, 1)
+    """This and the next two are gains of 1, plus or minus up to so much."""
+    brightness: float = _between(0.0, 0, 1)
+    contrast: float = _between(0.0, 0, 1)
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A model. Its parts share no field name, so that users name a setting by one word."""
+
+    architecture: Architecture
+    recipe: Recipe
+    augmentation: Augmentation
+
+    def flat(self) -> dict[str, Any]:
+        return asdict(self.architecture) | asdict(self.recipe) | asdict(self.augmentation)
+
+    @staticmethod
+    def from_flat(values: Mapping[str, Any]) -> "Spec":
+        return Spec(
+            part_from(Architecture, values),
+            part_from(Recipe, values),
+            part_from(Augmentation, values),
+        )
+
+
+def part_from(kind: type[Part], values: Mapping[str, Any]) -> Part:
+    """The part that takes its own fields from `values`, where JSON's lists stand for tuples."""
+    own = {field.name: values[field.name] for field in fields(kind) if field.name in values}
+    chosen: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in own.items()}
+    return kind(**chosen)

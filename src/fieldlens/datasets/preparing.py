@@ -11,7 +11,8 @@ import numpy as np
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike
 from fieldlens.core.plan import Sizes
-from fieldlens.datasets import Sample, read_dataset
+from fieldlens.datasets.dataset import Sample
+from fieldlens.datasets.reading import read_dataset
 from fieldlens.datasets.sizing import choose_sizes
 from fieldlens.datasets.splitting import hold_out
 
@@ -30,24 +31,34 @@ class TrainingData:
     sizes: Sizes
 
     def digest(self) -> str:
-        """Changes with any image, label or name, but not when the folder moves."""
-        digest = hashlib.blake2b(repr(self.names).encode(), digest_size=8)
-        for sample in self.train + self.val:
-            digest.update(sample.fingerprint.encode() + sample.boxes.tobytes())
-            digest.update(sample.class_ids.tobytes())
-        return digest.hexdigest()
+        return digest_of(self.train + self.val, self.names)
 
 
-def prepare_data(data: PathLike, size: int | None, learnt: Sequence[str] = ()) -> TrainingData:
+def digest_of(samples: Sequence[Sample], names: tuple[str, ...]) -> str:
+    """Changes with any image, label or name, but not when the folder moves."""
+    digest = hashlib.blake2b(repr(names).encode(), digest_size=8)
+    for sample in samples:
+        digest.update(sample.fingerprint.encode() + sample.boxes.tobytes())
+        digest.update(sample.class_ids.tobytes())
+    return digest.hexdigest()
+
+
+def prepare_data(
+    data: PathLike, size: int | None, learnt: Sequence[str] = (), *, adapts: bool = True
+) -> TrainingData:
     """Read the train and val splits, never test, and hold out validation if there is none.
 
-    Validation avoids `learnt`, the fingerprints of images that the starting weights know.
+    Validation avoids `learnt`, the fingerprints of images that the starting weights know. Unless
+    the model `adapts`, it sees every photo whole and once, whatever the size of its objects.
     """
     dataset = read_dataset(data, ("train", "val"))
     train, val = dataset.split("train"), dataset.split("val")
     if not any(len(sample.boxes) for sample in train):
         raise InputError(f"{data}: the training images have no labelled objects")
     sizes = choose_sizes(train, size)
+    if not adapts:
+        whole = math.ceil(sizes.scale * sizes.long_side)
+        sizes = replace(sizes, adapts=False, zoom_out=1.0, tile=max(sizes.tile, whole))
     at_most = _affordable_count(train, sizes)
 
     trained_on = {sample.fingerprint for sample in train}.union(learnt)

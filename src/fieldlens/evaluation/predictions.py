@@ -1,0 +1,119 @@
+"""Another tool's detections, from a COCO results file."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import numpy as np
+
+from fieldlens.core.boxes import as_boxes
+from fieldlens.core.detections import Detections
+from fieldlens.core.errors import InputError
+from fieldlens.core.files import read_text
+from fieldlens.core.suppression import SCORE_FLOOR
+from fieldlens.datasets import Dataset, Sample
+
+_GIVE_IDS = "add --ids with the COCO annotation file whose ids the results use"
+
+
+def read_predictions(path: Path, ids: Path | None, dataset: Dataset) -> list[Detections]:
+    """The detections of each sample.
+
+    Ids mean what the COCO file `ids` says, or the results file itself if it is a whole COCO file.
+    Otherwise an image is known by its name, and classes are counted in the data's order.
+    """
+    content = _read_json(path)
+    key = _read_json(ids) if ids else content if isinstance(content, dict) else None
+    try:
+        files = {str(image["id"]): image["file_name"] for image in key["images"]} if key else {}
+        names = {int(kind["id"]): str(kind["name"]) for kind in key["categories"]} if key else None
+    except (KeyError, TypeError, ValueError):
+        raise InputError(f"{ids or path}: lacks COCO's lists of images and categories") from None
+    rows = content.get("annotations") if isinstance(content, dict) else content
+    if not isinstance(rows, list):
+        raise InputError(f"{path}: expected a list of detections")
+
+    find, by_sample = _finder(dataset.samples, path), defaultdict(list)
+    for number, row in enumerate(rows, 1):
+        image, values = _parse(row, f"{path}: detection {number}")
+        by_sample[find(files.get(image) or row.get("file_name") or image)].append(values)
+    categories = {int(values[5]) for some in by_sample.values() for values in some}
+    class_of = _classes(categories, names, dataset.names, path)
+    return [_detections(by_sample[sample], class_of) for sample in dataset.samples]
+
+
+def _read_json(path: Path) -> Any:
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
+    try:
+        return json.loads(read_text(path))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(f"{path}: not valid JSON: {error}") from None
+
+
+def _parse(row: Any, place: str) -> tuple[str, list[float]]:
+    """The image's id; and x, y, width, height, score and category."""
+    try:
+        x, y, width, height = map(float, row["bbox"])
+        values = [x, y, width, height, float(row["score"]), int(row["category_id"])]
+        image = str(row["image_id"])
+    except (KeyError, TypeError, ValueError, OverflowError):
+        raise InputError(
+            f"{place} needs image_id, category_id, score, and bbox as [x, y, width, height]"
+        ) from None
+    if not (np.isfinite(values).all() and min(width, height) >= 0 and 0 <= values[4] <= 1):
+        raise InputError(f"{place} has a negative size, or a score that is not from 0 to 1")
+    return image, values
+
+
+def _finder(samples: Sequence[Sample], source: Path) -> Callable[[str], Sample]:
+    """Finds a sample by as much of its path as tells it apart, with or without the suffix."""
+    known: dict[tuple[str, ...], list[Sample]] = defaultdict(list)
+    for sample in samples:
+        parts, stem = tuple(sample.name.split("/")), sample.path.stem
+        # Tools write a name such as 0012.jpg as the number 12.
+        forms = {(stem,), (str(int(stem)) if stem.isdecimal() else stem,)}
+        for form in forms | {parts[start:] for start in range(len(parts))}:
+            known[form].append(sample)
+
+    def find(name: str) -> Sample:
+        parts = PureWindowsPath(str(name)).parts
+        forms = [
+            *(parts[start:] for start in range(len(parts))),
+            (PureWindowsPath(str(name)).stem,),
+        ]
+        matches = next(filter(None, map(known.get, forms)), [])
+        if len(matches) != 1:
+            cause = "could be several images" if matches else "is none of the images being scored"
+            raise InputError(f"{source}: image {name!r} {cause}; check --split, or {_GIVE_IDS}")
+        return matches[0]
+
+    return find
+
+
+def _classes(
+    used: set[int], named: Mapping[int, str] | None, names: Sequence[str], source: Path
+) -> dict[int, int]:
+    """The class of each category id."""
+    if named is not None:
+        if unknown := {named.get(number, str(number)) for number in used} - set(names):
+            raise InputError(
+                f"{source}: the labels have no class {', '.join(sorted(unknown))}, only "
+                f"{', '.join(names)}; classes match by name"
+            )
+        return {number: names.index(named[number]) for number in used}
+    firsts = [first for first in (0, 1) if used <= set(range(first, first + len(names)))]
+    if used and len(firsts) != 1:
+        cause = "could count from 0 or from 1" if firsts else f"do not fit {len(names)} classes"
+        raise InputError(f"{source}: the category ids {sorted(used)} {cause}; {_GIVE_IDS}")
+    return {number: number - firsts[0] for number in used}
+
+
+def _detections(rows: Sequence[Sequence[float]], class_of: Mapping[int, int]) -> Detections:
+    table = np.array(rows, float).reshape(-1, 6)
+    boxes = as_boxes(np.hstack([table[:, :2], table[:, :2] + table[:, 2:4]]))
+    class_ids = np.array([class_of[int(number)] for number in table[:, 5]], np.int64)
+    found = Detections(boxes, table[:, 4].astype(np.float32), class_ids)
+    return found[found.scores >= SCORE_FLOOR]

@@ -1,0 +1,182 @@
+"""`ablate`: train every row of a study with several seeds, and compare them."""
+
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fieldlens.core.errors import InputError
+from fieldlens.core.files import PathLike, make_folder, write_atomically
+from fieldlens.core.stored import dump_versioned, parse_versioned
+from fieldlens.datasets import Sample, read_dataset
+from fieldlens.datasets.layout import find_layout
+from fieldlens.datasets.preparing import TrainingData, digest_of, prepare_data
+from fieldlens.datasets.sizing import whole_frame
+from fieldlens.networks.cost import measure_cost
+from fieldlens.research.findings import Findings, RowResult
+from fieldlens.research.planning import as_changes, estimate_seconds, row_specs
+from fieldlens.research.publishing import publish
+from fieldlens.research.study_file import find_study
+from fieldlens.research.trials import FORMAT_VERSION, Trial, frames_per_second, judge
+from fieldlens.runtime import load
+from fieldlens.training import Run, train
+from fieldlens.training.hardware import choose_hardware
+from fieldlens.training.run_folder import SETTINGS
+from fieldlens.training.settings import Settings, read_toml
+from fieldlens.training.starting import read_start
+from fieldlens.zoo import Spec
+from fieldlens.zoo.overrides import given, layered
+from fieldlens.zoo.studies import Study
+
+log = logging.getLogger(__name__)
+
+MAX_SEEDS = 100
+_RECORD = "study.json"
+_TIMED_IMAGES = 10
+
+
+@dataclass(frozen=True)
+class Ablation:
+    out: Path
+    findings: Findings
+
+
+def ablate(
+    study: PathLike | Study,
+    data: PathLike,
+    out: PathLike,
+    *,
+    seeds: int = 3,
+    epochs: int | None = None,
+    steps: int | None = None,
+    size: int | None = None,
+    batch: int | None = None,
+    start_from: PathLike | None = None,
+    settings: Mapping[str, object] | None = None,
+    config: PathLike | None = None,
+    device: str | None = None,
+) -> Ablation:
+    """Run a paper's study, by its name, or that of a TOML file. The same call resumes it.
+
+    The options are those of `train`, and hold for every row. `start_from` gives starting weights
+    to the rows of the study's own model.
+    """
+    study, folder = study if isinstance(study, Study) else find_study(study), Path(out)
+    if not 1 <= seeds <= MAX_SEEDS:
+        raise InputError(f"seeds must be from 1 to {MAX_SEEDS}, not {seeds}")
+    options = given(epochs=epochs, steps=steps, size=size, batch=batch)
+    specs = row_specs(
+        study, layered(read_toml(Path(config)) if config else {}, settings or {}, options)
+    )
+    learnt = read_start(start_from).trained_on if start_from else ()
+    if learnt and any(row.model for row in study.rows):
+        raise InputError("with --from a run, other detectors would validate on other images")
+    recipe = specs[0].recipe
+    prepared = prepare_data(data, recipe.size, learnt, adapts=recipe.auto_scale)
+    split = "test" if "test" in find_layout(data).splits else "val"
+    scored = read_dataset(data, [split]).samples if split == "test" else prepared.val
+
+    runs = [
+        [Run(folder / f"runs/row{number}/seed{seed}") for seed in range(seeds)]
+        for number in range(1, len(specs) + 1)
+    ]
+    record = {
+        "rows": {row.label: spec.flat() for row, spec in zip(study.rows, specs, strict=True)},
+        "data": [prepared.digest(), digest_of(scored, ())],
+        "starting weights": str(Path(start_from).resolve()) if start_from else None,
+    }
+    _check_folder(folder, record)
+    _announce(specs, runs, prepared, device)
+    make_folder(folder)
+    write_atomically(folder / _RECORD, dump_versioned(FORMAT_VERSION, record, indent=1))
+
+    trials: list[list[Trial]] = [[] for _ in specs]
+    for seed in range(seeds):  # a stopped study then has every row equally far
+        for row, spec, own_runs, done in zip(study.rows, specs, runs, trials, strict=True):
+            if not (run := own_runs[seed]).is_finished:
+                log.info("%s, seed %d", row.label, seed)
+                origin = None if row.model else start_from
+                new = given(model=row.model or study.model, seed=seed, start_from=origin)
+                changes = None if run.is_started else as_changes(spec)
+                train(data, run, settings=changes, device=device, resume=True, **new)
+            done.append(judge(run, data, split))
+
+    findings = _gather(study, [own[0] for own in runs], trials, prepared, scored)
+    publish(findings, scored, folder)
+    return Ablation(folder, findings)
+
+
+def _check_folder(folder: Path, record: Mapping[str, Any]) -> None:
+    path = folder / _RECORD
+    if not path.exists():
+        if any(folder.glob("[!.]*")):
+            raise InputError(f"{folder}: holds files, and is not a study; choose another --out")
+        return
+    stored, _ = parse_versioned(path.read_bytes(), FORMAT_VERSION, path)
+    for key, value in json.loads(json.dumps(record)).items():
+        if list(value or ()) != list(stored[key] or ()) or value != stored[key]:
+            raise InputError(
+                f"{folder}: holds a study with other {key}; repeat the command that began it, "
+                f"or choose another --out"
+            )
+
+
+def _announce(
+    specs: Sequence[Spec], runs: Sequence[Sequence[Run]], data: TrainingData, device: str | None
+) -> None:
+    hardware = choose_hardware(device)
+    left = [sum(not run.is_finished for run in own) for own in runs]
+    seconds = sum(
+        n * estimate_seconds(s, data, hardware) for s, n in zip(specs, left, strict=True) if n
+    )
+    if seconds:
+        time = f"{seconds / 3600:.1f} hours" if seconds > 7200 else f"{seconds / 60:.0f} minutes"
+        log.info("%d runs to do, in about %s on %s", sum(left), time, hardware)
+
+
+def _gather(
+    study: Study,
+    runs: Sequence[Run],
+    trials: Sequence[list[Trial]],
+    data: TrainingData,
+    scored: Sequence[Sample],
+) -> Findings:
+    """`runs` has each row's first seed."""
+    stored = [Settings.from_flat(run.read(SETTINGS)["settings"]) for run in runs]
+    readable = [s.path for s in scored if s.name in trials[0][0].boxes]
+    speeds = frames_per_second(runs, readable[:_TIMED_IMAGES])
+    recipe = stored[0].spec.recipe
+    side = whole_frame(recipe.size) if recipe.size else recipe.crop
+    rows = [
+        RowResult(
+            row,
+            own,
+            measure_cost(settings.spec.architecture, len(data.names), side),
+            run.model_file.stat().st_size / 1e6,
+            fps,
+        )
+        for row, own, settings, run, fps in zip(
+            study.rows, trials, stored, runs, speeds, strict=True
+        )
+    ]
+    budget = f"{recipe.steps} steps" if recipe.steps else f"{recipe.epochs} epochs"
+    method = [
+        f"Every row: {len(trials[0])} seeds, {budget} in batches of {recipe.batch} crops of "
+        f"{recipe.crop} px, {len(data.train)} training images, no early stop.",
+        f"Scored on {len(readable)} {trials[0][0].split} images, with P and R at the threshold "
+        f"that validation chose. The best epoch is that of the highest validation AP50-95.",
+        f"GFLOPs are for {side} px. FPS is from file to boxes on {load(runs[0]).engine}.",
+        "The intervals cover the luck of training, not of the choice of photos. One in twenty "
+        "leaves out zero by chance.",
+    ]
+    if trials[0][0].split == "val":
+        method.append("There is no test split: the scored images also chose the weights.")
+    if random := [
+        row.label
+        for row, s in zip(study.rows, stored, strict=True)
+        if s.spec.recipe.backbone_weights == "random" and not s.start_from
+    ]:
+        method.append(f"From random weights: {'; '.join(random)}.")
+    return Findings(list(study.switches), rows, method)

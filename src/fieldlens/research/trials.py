@@ -1,0 +1,71 @@
+"""What one trained row of a study, with one seed, came to."""
+
+import csv
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fieldlens.core.files import PathLike, write_atomically
+from fieldlens.core.stored import dump_versioned, parse_versioned
+from fieldlens.evaluation import evaluate
+from fieldlens.evaluation.scores import HEADLINE
+from fieldlens.runtime import load
+from fieldlens.training import Run
+from fieldlens.training.run_folder import HISTORY
+
+FORMAT_VERSION = 1
+
+_TIMING_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Trial:
+    split: str
+    figures: dict[str, float]
+    curve: list[dict[str, float]]
+    """The epoch and the figures of each validation during training."""
+    boxes: dict[str, list[list[float]]]
+    """By image: each confident box, and the index of the object that it found or -1."""
+
+    @property
+    def best_epoch(self) -> float:
+        return max(self.curve, key=lambda point: point["ap50_95"])["epoch"]
+
+
+def judge(run: Run, data: PathLike, split: str) -> Trial:
+    """Score a finished run once, and keep the result beside it."""
+    path = run.path / "trial.json"
+    if path.exists() and path.stat().st_mtime >= run.model_file.stat().st_mtime:
+        stored = Trial(**parse_versioned(path.read_bytes(), FORMAT_VERSION, path)[0])
+        if stored.split == split:
+            return stored
+    scores = evaluate(data, run, split=split).scores
+    with (run.path / HISTORY).open(encoding="utf-8-sig", newline="") as file:
+        validations = [row for row in csv.DictReader(file) if row["ap50_95"]]
+    confident = (outcome.above(scores.threshold) for outcome in scores.outcomes)
+    trial = Trial(
+        split,
+        {name: getattr(scores.overall, name) or 0.0 for name in HEADLINE},
+        [{name: float(row[name]) for name in ("epoch", *HEADLINE)} for row in validations],
+        {o.sample.name: np.c_[o.found.xyxy, o.objects].round(1).tolist() for o in confident},
+    )
+    write_atomically(path, dump_versioned(FORMAT_VERSION, asdict(trial)))
+    return trial
+
+
+def frames_per_second(runs: Sequence[Run], images: Sequence[Path]) -> list[float]:
+    """From file to boxes, one at a time. Models take turns, so a slow spell falls on them all."""
+    models, seconds = (
+        [load(run) for run in runs],
+        np.zeros((len(runs), _TIMING_ROUNDS, len(images))),
+    )
+    for turn in range(_TIMING_ROUNDS):
+        for row, model in enumerate(models):
+            for column, image in enumerate(images):
+                started = time.perf_counter()
+                model(image)
+                seconds[row, turn, column] = time.perf_counter() - started
+    return (1 / np.median(seconds, axis=(1, 2))).tolist()

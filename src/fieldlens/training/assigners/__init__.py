@@ -1,0 +1,1 @@
+"""Which points answer for which objects."""

@@ -1,0 +1,49 @@
+"""Runs that earlier releases wrote open whole."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from builders import read_csv
+
+import fieldlens
+from fieldlens.networks import Deployed, DetectorNetwork
+from fieldlens.training.starting import read_start
+
+
+@pytest.fixture
+def first(tmp_path):
+    """Format version 1: drawn data, a finished run, and a smaller one stopped at step 4 of 6."""
+    return shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "stored")
+
+
+def test_its_weights_compute_what_its_model_file_does(first):
+    start, image = (
+        read_start(first / "finished"),
+        torch.randint(256, (1, 64, 96, 3), dtype=torch.uint8),
+    )
+    network = DetectorNetwork(start.architecture, len(start.names)).eval()
+    network.load_state_dict(start.tensors)
+    exported = fieldlens.load(first / "finished", engine="onnxruntime")._network(image.numpy())
+    for ours, theirs in zip(Deployed(network)(image), exported, strict=True):
+        torch.testing.assert_close(ours, torch.tensor(theirs), atol=1e-3, rtol=1e-3)
+
+
+def test_it_resumes_with_its_own_settings_and_optimisers(first):
+    run = fieldlens.train(first / "data", first / "stopped", epochs=3, size=64, resume=True)
+    steps = [row["step"] for row in read_csv(run.path / "history.csv")]
+    assert steps == ["1", "2", "3", "4", "5", "6"]
+    assert read_start(run).architecture.head_levels == ("P3",)
+    assert run.read("settings.json")["settings"]["on_object"] == 0.8
+
+
+def test_it_can_be_started_from(first, caplog):
+    fieldlens.train(
+        first / "data",
+        first / "next",
+        steps=1,
+        start_from=first / "finished",
+        settings={"head_levels": "P3,P4"},
+    )
+    assert "new layers: none" in caplog.text

@@ -1,0 +1,180 @@
+"""Every model: its published size, and its way from a spec to a model file."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from builders import CPU, narrow, targets
+
+from fieldlens import InputError, list_models
+from fieldlens.networks import Deployed, DetectorNetwork
+from fieldlens.networks.cost import measure_cost
+from fieldlens.runtime.engines import open_engine
+from fieldlens.training.export import to_onnx
+from fieldlens.training.learner import Learner
+from fieldlens.training.run_folder import load_tensors, save_tensors
+from fieldlens.training.schedule import Moment
+from fieldlens.zoo import MODELS, look_up
+from fieldlens.zoo.overrides import changed
+
+P2 = {"head_levels": "P2,P3,P4,P5"}
+FAMILIES = (
+    "scout",
+    "yolov8n",
+    "yolov3",
+    "yolov4",
+    "yolox-s",
+    "yolov4-vegetable",
+    "faster-rcnn",
+    "ssd",
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "classes", "parameters", "gflops"),
+    [
+        ("yolov8n", {}, 80, 3_157_184, 8.74),
+        ("yolov8s", {}, 80, 11_166_544, 28.60),
+        ("yolov8m", {}, 80, 25_902_624, 78.94),
+        ("yolov8l", {}, 80, 43_691_504, 165.15),
+        ("yolov8x", {}, 80, 68_229_632, 257.80),
+        ("yolov8x", P2, 80, 66_637_520, 316.92),
+        ("yolov8n", P2, 1, 2_926_676, 12.17),
+        ("yolov3", {}, 80, 61_949_149, 140.69),
+        ("yolov4", {}, 80, 64_363_101, 128.39),
+        ("yolox-s", {}, 80, 8_968_255, 26.69),
+        ("yolox-tiny", {}, 80, 5_055_855, 6.41),
+        ("yolox-nano", {}, 80, 912_159, 1.05),
+        ("yolov8-orange", {}, 1, 10_469_004, 33.7),
+        ("yolov8-orange", {"odconv_kernels": 1}, 1, 10_413_640, 33.7),
+        ("yolov8-orange", {"second_conv": "plain"}, 1, 10_411_311, 33.7),
+        ("yolov8s", {"fusion": "weighted"}, 1, 11_135_979, 28.43),
+        ("yolov8-vcj", {}, 1, 2_937_524, 12.2),
+        ("yolov8-vcj", {"attention_at": "stage"}, 1, 2_929_640, 12.2),
+        ("isd-yolov3", {}, 1, 32_425_414, 84.2),
+        ("isd-yolov3", {"last_stage": "own"}, 1, 47_665_958, 96.1),
+        ("yolox-psyllid", {}, 1, 8_981_942, 26.5),
+        ("yolov4-vegetable", {}, 7, 65_301_025, 129.7),
+        ("yolov4", {"head": "depthwise"}, 7, 63_969_996 + 396_032, 129.0),
+    ],
+)
+def test_sizes_are_the_published_ones(name, changes, classes, parameters, gflops):
+    spec = changed(look_up(name), **changes)
+    cost = measure_cost(spec.architecture, classes, spec.recipe.size)
+    assert cost.parameters == parameters
+    assert cost.gflops == pytest.approx(gflops, rel=0.01)
+
+
+def test_the_catalogue_has_every_model_and_torchvisions_sizes():
+    listed = {listing.name: listing.parameters for listing in list_models(classes=3)}
+    assert list(listed) == list(MODELS)
+    detection, blank = torchvision.models.detection, {"weights_backbone": None, "num_classes": 4}
+    with torch.device("meta"):
+        theirs = detection.fasterrcnn_resnet50_fpn(**blank), detection.ssd300_vgg16(**blank)
+    counts = [sum(p.numel() for p in network.parameters()) for network in theirs]
+    assert [listed["faster-rcnn"], listed["ssd"]] == counts
+
+
+MIXES = {
+    "CBAM in scout": ("scout", {"attention": "cbam", "fusion": "weighted", "dropout": 0.2}),
+    "ODConv in YOLOX": ("yolox-s", {"second_conv": "odconv", "head_levels": "P2,P3,P4"}),
+    "anchors in YOLOv8": (
+        "yolov8n",
+        {"loss": "yolov4", "anchors": MODELS["yolov4"].flat()["anchors"]},
+    ),
+    "ResNet in YOLOv8": ("yolov8n", {"backbone": "test_resnet", "attention": "shuffle"}),
+    "ConvNeXt in YOLOX": ("yolox-s", {"backbone": "test_convnext"}),
+    "ViT in YOLOv4": ("yolov4", {"backbone": "test_vit", "last_stage": "dense"}),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"), [*((name, {}) for name in MODELS), *MIXES.values()], ids=[*MODELS, *MIXES]
+)
+def test_learns_saves_loads_and_exports(name, changes, tmp_path):
+    torch.manual_seed(0)
+    spec = narrow(name, **changes)
+    learner = Learner(DetectorNetwork(spec.architecture, 2), spec, CPU)
+    images = torch.randint(256, (2, 96, 96, 3), dtype=torch.uint8)
+    boxes = [[8, 8, 20, 22], [30, 30, 70, 60], [2, 4, 94, 90]]
+    sum(learner._losses(images, targets(boxes)).values()).backward()
+    idle = [n for n, p in learner.network.named_parameters() if p.requires_grad and p.grad is None]
+    assert all(name.startswith("backbone.body.norm.") for name in idle)  # a ViT's, after its taps
+    learner.step(0, images, targets(boxes), Moment(rate=1e-3))
+
+    save_tensors(tmp_path / "weights", learner.network.state_dict(), {})
+    loaded = DetectorNetwork(spec.architecture, 2)
+    loaded.load_state_dict(load_tensors(tmp_path / "weights")[0])
+    (tmp_path / "model.onnx").write_bytes(to_onnx(loaded, window=96).SerializeToString())
+    shape = (96, 96) if loaded.has_fixed_size else (128, 160)
+    image = torch.randint(256, (1, *shape, 3), dtype=torch.uint8)
+    with torch.no_grad():
+        expected = Deployed(learner.network).eval()(image)
+    for engine in (None, "onnxruntime"):
+        found = open_engine(tmp_path / "model.onnx", engine, "cpu", 1, 1)(image.numpy())
+        for ours, theirs in zip(found, expected, strict=True):
+            if name == "faster-rcnn":  # proposals of almost equal scores may change places
+                ours, theirs = np.sort(ours, axis=0), np.sort(theirs, axis=0)
+            np.testing.assert_allclose(ours, theirs, atol=1e-4 * float(theirs.max()), rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", [*FAMILIES, "yolov8-orange", "isd-yolov3", "yolox-psyllid"])
+def test_odd_batches_of_one_train(name, hardware):
+    torch.manual_seed(0)
+    spec = narrow(name)
+    learner = Learner(DetectorNetwork(spec.architecture, 1), spec, hardware)
+    image = torch.randint(256, (1, 128, 128, 3), dtype=torch.uint8)
+    crowd = [[x, y, x + 6, y + 6] for x in range(0, 120, 3) for y in range(0, 125, 5)]
+    for step, boxes in enumerate([[], [[30, 30, 33, 33]], crowd]):
+        losses = learner.step(step, image, targets(boxes), Moment(rate=1e-4))
+        assert all(value.isfinite() for value in losses.values())
+        assert (losses["box_loss"] > 0) == bool(boxes)
+    assert learner.is_finite()
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "cause"),
+    [
+        ("scout", {"attention": "cbma"}, "choose from none, cbam, shuffle"),
+        ("scout", {"neck": "pan"}, "choose from top-down"),
+        ("scout", {"loss": "l2"}, "choose from aligned"),
+        ("scout", {"head_levels": "P5"}, "needs depth_stride=32"),
+        ("scout", {"head_levels": "2"}, "must be P2 or P3"),
+        ("scout", {"second_conv": "odconv"}, "inside a Darknet only"),
+        ("scout", {"attention": "cbam", "attention_levels": "P5"}, "no output at P5"),
+        ("scout", {"head": "ssd"}, "loss=torchvision"),
+        ("yolov8n", {"transformer": True}, "five-pan"),
+        ("yolov8n", {"focal_gamma": 2}, "for objectness"),
+        ("yolov8n", {"box_coding": "centres"}, "needs box_coding=distances"),
+        ("yolov8n", {"scale_range": "0.5"}, "2 numbers"),
+        ("yolov8n", {"mosiac": 0}, "did you mean mosaic"),
+        ("yolov3", P2, "anchors=auto"),
+        ("yolov3", {"attention": "cbam", "attention_at": "concat"}, "concatenates nothing"),
+    ],
+)
+def test_a_switch_that_cannot_work_says_why(name, changes, cause):
+    def build():
+        spec = narrow(name, **changes)
+        Learner(DetectorNetwork(spec.architecture, 1), spec, CPU)
+
+    with pytest.raises(InputError, match=cause):
+        build()
+
+
+def test_models_that_pool_over_the_map_need_their_window():
+    with torch.device("meta"):
+        specs = {name: narrow(name).architecture for name in MODELS}
+        specs["SE alone"] = replace(specs["isd-yolov3"], last_stage="own")
+        windowed = {name for name, spec in specs.items() if DetectorNetwork(spec, 1).needs_window}
+    assert windowed == {
+        *("yolov8-orange", "yolov8-vcj", "isd-yolov3", "yolox-psyllid", "yolov4-vegetable"),
+        *("faster-rcnn", "ssd", "SE alone"),
+    }
+
+
+def test_the_manual_lists_every_setting(request):
+    manual = (request.config.rootpath / "docs/settings.md").read_text(encoding="utf-8")
+    first_cells = " ".join(line.split("|")[1] for line in manual.splitlines() if line[:3] == "| `")
+    assert sorted(first_cells.split("`")[1::2]) == sorted(MODELS["scout"].flat())
