@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -62,35 +63,38 @@ def build(model: str, folder: Path) -> YOLO:
     return YOLO(folder / "yolov8n-imagenet.yaml", task="detect")
 
 
-def train(model: str, data: str, folder: str, minutes: str, size: str, seed: str) -> None:
-    """Leave `last.pt`, and its detections on the test split, in `folder`."""
-    out = Path(folder)
+def train(model: str, data: str, folder: str, options: str) -> None:
+    """Leave `last.pt`, and its detections on the test split, in `folder`.
+
+    `options` are the peer's own training arguments, as JSON.
+    """
+    out, arguments = Path(folder), json.loads(options)
     peer = build(model, out)
     # Its own channels_last option is ignored on a CPU.
     peer.add_callback(
         "on_train_start", lambda trainer: trainer.model.to(memory_format=torch.channels_last)
     )
+    started = time.perf_counter()
     peer.train(
         data=data,
-        time=float(minutes) / 60,
-        imgsz=int(size),
-        seed=int(seed),
         project=str(out),
         name="run",
         exist_ok=True,
         device="cpu",
         cache="ram",
         nbs=16,
-        warmup_epochs=1,
         val=False,
         plots=False,
+        **arguments,
     )
+    seconds = time.perf_counter() - started
     trained = YOLO(shutil.copy(out / "run/weights/last.pt", out))
-    found = {}
+    found, size = {}, arguments["imgsz"]
     for image in sorted((Path(data).parent / "test").glob("*.jpg")):
-        (result,) = trained(image, imgsz=int(size), conf=0.001, max_det=3000, verbose=False)
+        (result,) = trained(image, imgsz=size, conf=0.001, max_det=3000, verbose=False)
         found[image.name] = result.boxes.data.tolist()
-    (out / "test.json").write_text(json.dumps({"version": ultralytics.__version__, "found": found}))
+    outcome = {"version": ultralytics.__version__, "seconds": seconds, "found": found}
+    (out / "test.json").write_text(json.dumps(outcome))
 
 
 def export(folder: str, data: str) -> None:

@@ -19,14 +19,29 @@ import yaml
 import fieldlens
 from fieldlens.core.parallel import usable_cores
 from fieldlens.datasets import Dataset, Sample, read_dataset
+from fieldlens.datasets.preparing import prepare_data
 from fieldlens.datasets.writing import write_labels
 from fieldlens.evaluation import Scores, score
-from fieldlens.training.data import prepare_data
 
 HERE = Path(__file__).parent
 FIGURES = "ap50", "ap50_95", "precision", "recall", "count_mae"
 STRONGEST_PEER, PEER_SIZE = "yolov8n-imagenet", 416
 LATENCY_ROUNDS = 3
+SAME_EPOCHS, SAME_SIZE = 25, 320
+# The peer runs with nbs=16 and val=False, and ends its mosaic 10 epochs before any end.
+SAME_RECIPE = {"model": "yolov8n", "epochs": SAME_EPOCHS, "size": SAME_SIZE, "nominal_batch": 16}
+SAME_RECIPE |= {"calm_share": 10 / SAME_EPOCHS, "validations": 1}
+SMOKE = {"minutes": 15, "size": 416, "crop": 192, "batch": 8}
+SMOKE_RUNS = {
+    "yolov8-orange": ("pear", {"nominal_batch": 8}),
+    "yolov8-vcj": ("pear", {"nominal_batch": 8}),
+    "yolox-psyllid": ("pear", {}),
+    "isd-yolov3": ("pear", {"backbone_weights": "random"}),
+    "yolov4-vegetable": (
+        "tomato",
+        {"backbone_weights": "random", "optimiser": "adamw", "size": 608, "crop": 160},
+    ),
+}
 # The peer gets the allocator settings that fieldlens gives itself.
 PEER_ENV = os.environ | {
     "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
@@ -39,10 +54,11 @@ def figures(scores: Scores) -> dict[str, float]:
     return {name: round(everything[name], 4) for name in FIGURES}
 
 
-def train_scout(data: Path, run: Path, minutes: float, seed: int) -> dict[str, float]:
+def train_ours(data: Path, run: Path, seed: int, **settings: object) -> dict[str, float]:
     command = [sys.executable, "-m", "fieldlens", "train", data, "--out", run, "--overwrite"]
+    command += [f"--model={settings.pop('model', 'scout')}", f"--seed={seed}"]
     start = time.perf_counter()
-    process = subprocess.Popen([*command, f"--minutes={minutes}", f"--seed={seed}"])
+    process = subprocess.Popen([*command, *(f"--set={k}={v}" for k, v in settings.items())])
     cost = {}
     if sys.platform == "linux":
         _, status, usage = os.wait4(process.pid, 0)
@@ -52,6 +68,12 @@ def train_scout(data: Path, run: Path, minutes: float, seed: int) -> dict[str, f
         raise SystemExit(f"training {run} failed")
     cost["wall_seconds"] = round(time.perf_counter() - start)
     return figures(fieldlens.evaluate(data, run, split="test").scores) | cost
+
+
+def smoke_run(data: Path, run: Path, **settings: object) -> dict[str, float]:
+    result = train_ours(data, run, seed=0, **settings)
+    last_row = (run / "history.csv").read_text().splitlines()[-1]
+    return result | {"steps": int(last_row.split(",")[0]), "cores": usable_cores()}
 
 
 def copy_for_peer(data: Path, folder: Path) -> tuple[Path, Dataset]:
@@ -76,15 +98,19 @@ def peer_name(sample: Sample) -> str:
     return f"{sample.path.stem}.jpg"
 
 
-def train_peer(python: Path, data: Path, out: Path, model: str, minutes: float) -> dict[str, Any]:
+def train_peer(
+    python: Path, data: Path, out: Path, model: str, *, exports: bool = False, **options: object
+) -> dict[str, Any]:
     index, test = copy_for_peer(data, out / "data")
-    for step in (["train", model, index, out, minutes, PEER_SIZE, 0], ["export", out, index]):
-        subprocess.run([python, HERE / "peer.py", *map(str, step)], env=PEER_ENV, check=True)
+    steps = [["train", model, index, out, json.dumps(options)], ["export", out, index]]
+    for step in steps[: 1 + exports]:
+        subprocess.run([python, HERE / "peer.py", *step], env=PEER_ENV, check=True)
     result = json.loads((out / "test.json").read_text())
     rows = (np.float32(result["found"][peer_name(s)]).reshape(-1, 6) for s in test.samples)
     found = [fieldlens.Detections(r[:, :4], r[:, 4], r[:, 5].astype(int)) for r in rows]
     scored = figures(score(test.samples, found, test.names, threshold=0.25))
-    return {"ultralytics": result["version"]} | {name: scored[name] for name in FIGURES[:2]}
+    about = {"ultralytics": result["version"], "wall_seconds": round(result["seconds"])}
+    return about | {name: scored[name] for name in FIGURES[:2]}
 
 
 def compare_latency(commands: dict[str, list[Any]], images: list[Path]) -> dict[str, Any]:
@@ -106,7 +132,7 @@ def plan(data: Path, work: Path, peer: Path) -> dict[str, Callable[[], dict[str,
     runs += [(name, 5, 0) for name in ("apple", "tomato", "cauliflower", "whitefly")]
     for name, minutes, seed in runs:
         key = f"scout-{name}-{minutes}min-seed{seed}"
-        jobs[key] = partial(train_scout, data / name, work / key, minutes, seed)
+        jobs[key] = partial(train_ours, data / name, work / key, seed, minutes=minutes)
 
     contenders = {
         f"scout {engine}": [sys.executable, engine, work / "scout-pear-5min-seed0"]
@@ -116,11 +142,22 @@ def plan(data: Path, work: Path, peer: Path) -> dict[str, Callable[[], dict[str,
     # spares them NMS and so favours them.
     for model, minutes in {STRONGEST_PEER: 10, "yolov8n": 0.2, "yolo26n": 0.2}.items():
         key = f"{model}-pear-{minutes}min"
-        jobs[key] = partial(train_peer, peer, data / "pear", work / key, model, minutes)
+        options = {"time": minutes / 60, "imgsz": PEER_SIZE, "warmup_epochs": 1, "exports": True}
+        jobs[key] = partial(train_peer, peer, data / "pear", work / key, model, **options)
         for form in ("float", "int8"):
             contenders[f"{model} {form}"] = [peer, "peer", work / key / f"{form}_openvino_model"]
     tiles = sorted((data / "pear/test/images").iterdir())
     jobs["latency-640px"] = partial(compare_latency, contenders, tiles)
+
+    for seed in range(3):
+        key = f"same-recipe-peer-seed{seed}"
+        options = {"epochs": SAME_EPOCHS, "imgsz": SAME_SIZE, "seed": seed}
+        jobs[key] = partial(train_peer, peer, data / "pear", work / key, "yolov8n", **options)
+        key = f"same-recipe-ours-seed{seed}"
+        jobs[key] = partial(train_ours, data / "pear", work / key, seed, **SAME_RECIPE)
+    for model, (name, changes) in SMOKE_RUNS.items():
+        key = f"smoke-{model}-{name}"
+        jobs[key] = partial(smoke_run, data / name, work / key, model=model, **SMOKE | changes)
     return jobs
 
 
