@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import opening
 import yaml
 
 import fieldlens
@@ -158,6 +159,9 @@ def plan(data: Path, work: Path, peer: Path) -> dict[str, Callable[[], dict[str,
     for model, (name, changes) in SMOKE_RUNS.items():
         key = f"smoke-{model}-{name}"
         jobs[key] = partial(smoke_run, data / name, work / key, model=model, **SMOKE | changes)
+    jobs["check-pear"] = partial(opening.measure, data / "pear")
+    for count in (2_000, 20_000):
+        jobs[f"check-made-{count}"] = partial(opening.measure_made, work / f"made-{count}", count)
     return jobs
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from fieldlens.core.boxes import as_boxes
 from fieldlens.core.detections import Detections
-from fieldlens.datasets import Sample
+from fieldlens.datasets import Sample, read_dataset
 from fieldlens.training.batches import Targets
 from fieldlens.training.hardware import Hardware
 from fieldlens.zoo import look_up
@@ -72,3 +72,26 @@ def orientation(number):
     exif = Image.Exif()
     exif[274] = number
     return exif
+
+
+LINE, BOX = "0 0.3 0.5 0.2 0.4\n", [20, 15, 40, 35]
+
+
+def voc(name="pear", size=(100, 50), box=BOX, extra=""):
+    tags = "xmin", "ymin", "xmax", "ymax"
+    corners = "".join(f"<{tag}>{value}</{tag}>" for tag, value in zip(tags, box, strict=True))
+    return (
+        f"<annotation><size><width>{size[0]}</width><height>{size[1]}</height></size>"
+        f"<object><name>{name}</name>{extra}<bndbox>{corners}</bndbox></object></annotation>"
+    )
+
+
+def lay_out(root, files):
+    for name, content in files.items():
+        write_image(root / name) if content is None else write(root / name, content)
+    return root
+
+
+def only_box(root):
+    (one,) = read_dataset(root).samples
+    return one.boxes[0].round(3).tolist()

@@ -2,38 +2,15 @@ import json
 import tempfile
 from pathlib import Path
 
-import numpy as np
 import pytest
-from builders import orientation, sample, write, write_image
-from hypothesis import given, settings
+from builders import BOX, LINE, lay_out, only_box, orientation, sample, voc, write, write_image
+from hypothesis import given
 from hypothesis import strategies as st
 
 from fieldlens import InputError
 from fieldlens.core.files import read_text
 from fieldlens.datasets import Dataset, read_dataset
 from fieldlens.datasets.writing import with_suffix, write_labels
-
-LINE, BOX = "0 0.3 0.5 0.2 0.4\n", [20, 15, 40, 35]
-
-
-def voc(name="pear", size=(100, 50), box=BOX, extra=""):
-    tags = "xmin", "ymin", "xmax", "ymax"
-    corners = "".join(f"<{tag}>{value}</{tag}>" for tag, value in zip(tags, box, strict=True))
-    return (
-        f"<annotation><size><width>{size[0]}</width><height>{size[1]}</height></size>"
-        f"<object><name>{name}</name>{extra}<bndbox>{corners}</bndbox></object></annotation>"
-    )
-
-
-def lay_out(root, files):
-    for name, content in files.items():
-        write_image(root / name) if content is None else write(root / name, content)
-    return root
-
-
-def only_box(root):
-    (one,) = read_dataset(root).samples
-    return one.boxes[0].round(3).tolist()
 
 
 @pytest.mark.parametrize(
@@ -86,6 +63,13 @@ def test_splits_come_from_folders_or_lists(tmp_path, files):
     labels = {name.replace(".jpg", ".xml"): voc() for name in files if name.endswith(".jpg")}
     samples = read_dataset(lay_out(tmp_path, files | labels)).samples
     assert {one.path.stem: one.split for one in samples} == {"a": "train", "b": "val", "c": "test"}
+
+
+def test_a_missing_split_is_not_mistaken_for_the_training_images(tmp_path, caplog):
+    index = "train: images\ntest: holdout/images"
+    lay_out(tmp_path, {"images/a.jpg": None, "labels/a.txt": LINE, "data.yaml": index})
+    assert [one.split for one in read_dataset(tmp_path).samples] == ["train"]
+    assert "holdout/images, which does not exist" in caplog.text
 
 
 def test_test_images_listed_as_validation_stay_test_images(tmp_path):
@@ -180,27 +164,6 @@ def test_labels_without_their_image_are_reported(tmp_path, caplog):
         lay_out(tmp_path, {"images/a.jpg": None, "labels/a.txt": LINE, "labels/b.txt": LINE})
     )
     assert "b.txt" in caplog.text
-
-
-@settings(max_examples=40)
-@given(
-    st.sampled_from(["yolo", "voc"]),
-    st.lists(
-        st.text("ab 梨<&\"'=", min_size=1).map(str.strip).filter(bool), min_size=1, unique=True
-    ),
-    st.integers(0, 10**6),
-)
-def test_written_labels_read_back(label_format, names, seed):
-    rng = np.random.default_rng(seed)
-    boxes = np.sort(rng.integers(0, (101, 51), (rng.integers(8), 2, 2)), axis=1)
-    with tempfile.TemporaryDirectory() as folder:
-        path = write_image(Path(folder) / "a.b.jpg")
-        wrote = sample(boxes, rng.integers(len(names), size=len(boxes)), size=(100, 50), path=path)
-        write_labels(Dataset(tuple(names), (wrote,)), label_format, Path(folder))
-        dataset = read_dataset(folder)
-    (read,) = dataset.samples
-    assert read.boxes == pytest.approx(wrote.boxes, abs=1e-3)
-    assert [dataset.names[i] for i in read.class_ids] == [names[i] for i in wrote.class_ids]
 
 
 @given(st.text("01 .,-e\nnaif"))

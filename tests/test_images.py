@@ -1,4 +1,7 @@
+import sys
+
 import numpy as np
+import pillow_heif
 import pytest
 from builders import detections, orientation, write_image
 from PIL import Image
@@ -50,6 +53,24 @@ def test_any_mode_reads_as_rgb(tmp_path, mode, suffix):
     image.save(tmp_path / f"a{suffix}")
     pixels = PhotoFile(tmp_path / f"a{suffix}").pixels()
     assert abs(pixels.astype(int) - np.array(image.convert("RGB"))).mean() < 4
+
+
+def test_a_drones_jpeg_with_a_preview_gives_its_main_picture(tmp_path):
+    main, preview = Image.fromarray(red_patch()), Image.new("RGB", (24, 16), "blue")
+    main.save(tmp_path / "a.JPG", "MPO", save_all=True, append_images=[preview])
+    assert abs(PhotoFile(tmp_path / "a.JPG").pixels().astype(int) - red_patch()).mean() < 4
+
+
+def test_heic_is_read_upright_or_says_what_to_install(tmp_path, monkeypatch):
+    pillow_heif.from_pillow(Image.fromarray(red_patch())).save(
+        tmp_path / "a.HEIC", exif=orientation(6).tobytes()
+    )
+    photo = PhotoFile(tmp_path / "a.HEIC")
+    assert photo.size == (64, 96)
+    assert abs(photo.pixels().astype(int) - TO_UPRIGHT[6](red_patch())).mean() < 4
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(InputError, match=r"a\.HEIC: .*\[heic\]"):
+        PhotoFile(tmp_path / "a.HEIC")
 
 
 def test_sixteen_bits_are_scaled_and_not_clipped(tmp_path):

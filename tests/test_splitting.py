@@ -1,8 +1,12 @@
+import numpy as np
 import pytest
-from builders import sample, write
+from builders import sample, write_image
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from fieldlens import InputError
-from fieldlens.datasets.splitting import hold_out, source_names
+from fieldlens.datasets.sources.names import likely_sources, sure_sources
+from fieldlens.datasets.splitting import deal, hold_out
 
 
 @pytest.mark.parametrize(
@@ -19,27 +23,68 @@ from fieldlens.datasets.splitting import hold_out, source_names
         [["a_jpg.rf.20f040cd", "a_jpg.rf.745e40db"], ["b_jpg.rf.60753775"]],
     ],
 )
-def test_names_hint_at_source_photos(photos):
+@pytest.mark.parametrize("sources", [likely_sources, sure_sources])
+def test_names_hint_at_source_photos(photos, sources):
     stems = [stem for photo in photos for stem in photo]
-    source = dict(zip(stems, source_names(stems), strict=True))
+    source = dict(zip(stems, sources(stems), strict=True))
     assert [len({source[stem] for stem in photo}) for photo in photos] == [1] * len(photos)
     assert len(set(source.values())) == len(photos)
 
 
+@pytest.mark.parametrize(
+    "stems",
+    [
+        ["apple_1", "apple_2", "pear_1", "pear_2"],
+        ["plot1_001", "plot1_002", "plot2_001", "plot2_002"],
+        ["20240501_1", "20240501_2", "20240502_1", "20240502_2"],
+        ["day1_IMG_0001", "day1_IMG_0002", "day2_IMG_0001", "day2_IMG_0002"],
+        ["0001", "0001", "0002", "0002"],
+    ],
+)
+def test_names_that_count_photos_accuse_none(stems):
+    assert len(set(sure_sources(stems))) == len(stems)
+
+
+def test_a_guess_keeps_small_groups_together_and_never_a_whole_crop():
+    padded = [f"DSC_{photo}_{tile:02}" for photo in range(1000, 1020) for tile in range(4)]
+    crops = [f"{crop}_{number}" for crop in ("apple", "pear") for number in range(40)]
+    assert (len(set(likely_sources(padded))), len(set(likely_sources(crops)))) == (20, 80)
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 10**6))
+def test_dealing_keeps_groups_whole_and_classes_in_proportion(seed):
+    rng, samples, groups = np.random.default_rng(seed), [], []
+    for number in range(150):
+        size, kind = rng.integers(1, 5), 2 if number < 10 else rng.choice(2, p=[0.8, 0.2])
+        groups.append(list(range(len(samples), len(samples) + size)))
+        samples += [sample([[0, 0, 9, 9]] * n, [kind] * n) for n in rng.integers(1, 9, size)]
+    splits = deal(samples, groups, [8, 1, 1], seed)
+    assert all(len(set(splits[group])) == 1 for group in groups)
+    assert np.bincount(splits) / len(samples) == pytest.approx([0.8, 0.1, 0.1], abs=0.02)
+    counts = np.zeros((3, 3))
+    for one, split in zip(samples, splits, strict=True):
+        np.add.at(counts[split], one.class_ids, 1)
+    assert (counts / counts.sum(axis=0))[1:, :2] == pytest.approx(0.1, abs=0.035)
+    assert counts[:, 2].all()
+    assert not np.array_equal(splits, deal(samples, groups, [8, 1, 1], seed + 1))
+
+
 def on_disk(folder, stem, content=None, boxes=(0, 0, 9, 9), class_ids=None):
-    return sample(boxes, class_ids, path=write(folder / f"{stem}.jpg", content or stem))
+    picture = write_image(folder / f"{content or stem}.png")
+    return sample(boxes, class_ids, path=picture.rename(folder / f"{stem}.png"))
 
 
 def test_whole_photos_are_held_out(tmp_path):
     samples = [on_disk(tmp_path, f"DSC_{1000 + p}_{t}") for p in range(20) for t in range(6)]
-    train, val = hold_out(samples, 0.1, at_most=100)
+    train, val, _ = hold_out(samples, 0.1, at_most=100)
     assert (len(train), len(val)) == (108, 12)
     assert not {one.name[:8] for one in train} & {one.name[:8] for one in val}
 
 
 def test_copies_stay_together_whatever_their_names(tmp_path):
     samples = [on_disk(tmp_path, f"IMG_{n:04}", content=f"photo {n % 10}") for n in range(40)]
-    train, val = hold_out(samples, 0.2, at_most=100)
+    train, val, _ = hold_out(samples, 0.2, at_most=100)
     assert len(val) == 8
     assert not {one.fingerprint for one in train} & {one.fingerprint for one in val}
 
@@ -48,7 +93,7 @@ def test_validation_has_objects_and_never_a_whole_class(tmp_path):
     empty = [on_disk(tmp_path, f"empty{n}", boxes=[]) for n in range(20)]
     rare = [on_disk(tmp_path, f"rare{n}", class_ids=[n + 1]) for n in range(20)]
     common = [on_disk(tmp_path, f"common{n}") for n in range(2)]
-    _, val = hold_out(empty + rare + common, 0.1, at_most=100)
+    _, val, _ = hold_out(empty + rare + common, 0.1, at_most=100)
     assert [one.class_ids.tolist() for one in val if len(one.boxes)] == [[0]]
 
 

@@ -9,8 +9,11 @@ from fieldlens.core.errors import InputError, needs_extra
 if TYPE_CHECKING:
     from fieldlens.augment.copies import write_augmented
     from fieldlens.core.detections import Detections
+    from fieldlens.datasets.exporting import convert, split
+    from fieldlens.datasets.fetching import fetch
     from fieldlens.evaluation import evaluate
     from fieldlens.field import detect
+    from fieldlens.inspection import check
     from fieldlens.research import ablate, explain, list_models
     from fieldlens.runtime import Model, load
     from fieldlens.showcase import demo
@@ -22,13 +25,17 @@ __all__ = [
     "InputError",
     "Model",
     "ablate",
+    "check",
+    "convert",
     "demo",
     "detect",
     "evaluate",
     "explain",
+    "fetch",
     "list_models",
     "load",
     "register",
+    "split",
     "train",
     "write_augmented",
 ]
@@ -41,13 +48,17 @@ _HOMES = {
     "Detections": "core.detections",
     "Model": "runtime",
     "ablate": "research",
+    "check": "inspection",
+    "convert": "datasets.exporting",
     "demo": "showcase",
     "detect": "field",
     "evaluate": "evaluation",
     "explain": "research",
+    "fetch": "datasets.fetching",
     "list_models": "research",
     "load": "runtime",
     "register": "zoo.parts",
+    "split": "datasets.exporting",
     "train": "training",
     "write_augmented": "augment.copies",
 }

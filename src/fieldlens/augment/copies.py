@@ -1,7 +1,5 @@
 """`augment`: write a data recipe's crops as a data set."""
 
-import json
-import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -10,6 +8,7 @@ import numpy as np
 
 from fieldlens.augment.library import Library
 from fieldlens.augment.pipeline import Pipeline
+from fieldlens.augment.scene import Scene
 from fieldlens.core.arrays import Pixels
 from fieldlens.core.boxes import rescale
 from fieldlens.core.drawing import class_colour, draw_boxes, sheet
@@ -18,12 +17,14 @@ from fieldlens.core.files import PathLike, make_folder
 from fieldlens.core.images import encode_jpeg, resize
 from fieldlens.core.parallel import map_ahead, usable_cores
 from fieldlens.core.progress import progress_bar
-from fieldlens.datasets import Dataset, Sample, yolo
+from fieldlens.datasets import Dataset, Sample
+from fieldlens.datasets.exporting import new_folder, write_data_yaml, write_dataset
+from fieldlens.datasets.formats import yolo
 from fieldlens.datasets.layout import find_layout
 from fieldlens.datasets.preparing import TrainingData, prepare_data
 from fieldlens.datasets.sizing import choose_crop
-from fieldlens.datasets.writing import write_labels
-from fieldlens.zoo import Augmentation, look_up
+from fieldlens.datasets.writing import write_text
+from fieldlens.zoo import Augmentation, Spec, look_up
 from fieldlens.zoo.overrides import override
 
 MAX_COPIES = 1_000_000
@@ -52,48 +53,57 @@ def write_augmented(
     `recipe` is a model's or a paper's name, and `settings` change it. The images that `train`
     would validate on go to `out` untouched, and are mixed into nothing.
     """
-    folder, spec = Path(out), override(look_up(recipe), settings or {})
+    spec = override(look_up(recipe), settings or {})
     if others := [name for name in settings or {} if name not in _SETTINGS]:
         raise InputError(
             f"{others[0]} does not change the copies; choose from {', '.join(_SETTINGS)}"
         )
     if seed < 0 or not (count is None or 0 < count <= MAX_COPIES):
         raise InputError(f"count must be from 1 to {MAX_COPIES}, and seed 0 or more")
-    if any(folder.glob("[!.]*")):
-        raise InputError(f"{folder}: holds files; choose a new or empty --out")
-    if folder.resolve().is_relative_to(find_layout(data).root):
-        raise InputError(f"{folder}: lies inside the data set, whose own images it would join")
-    prepared = prepare_data(data, spec.recipe.size, adapts=spec.recipe.auto_scale)
-    samples, sizes = prepared.train, prepared.sizes
-    library, order = Library(samples, sizes), np.random.default_rng(seed).permutation(len(samples))
-    side = spec.recipe.crop or choose_crop(sizes)
-    for name in ("images", "labels"):
-        make_folder(folder / "train" / name)
+    layout = find_layout(data)
+    with new_folder(out, layout) as folder:
+        prepared = prepare_data(layout, spec.recipe.size, adapts=spec.recipe.auto_scale)
+        count = count or len(prepared.train)
+        # Validation stays on untouched photos: any held out of the copies would leak.
+        val = tuple(replace(sample, split="val") for sample in prepared.val)
+        write_dataset(Dataset(prepared.names, val), "yolo", folder)
+        write_data_yaml(
+            folder, {name: f"{name}/images" for name in ("train", "val")}, prepared.names
+        )
+        shown = _write_copies(prepared, spec, count, seed, folder / "train")
+        (folder / "sheet.jpg").write_bytes(encode_jpeg(sheet(shown, _COLUMNS)))
+    return Copies(Path(out), count, Path(out, "sheet.jpg"))
+
+
+def _write_copies(
+    data: TrainingData, spec: Spec, count: int, seed: int, folder: Path
+) -> list[Pixels]:
+    """Gives thumbnails of the first few."""
+    library, side = Library(data.train, data.sizes), spec.recipe.crop or choose_crop(data.sizes)
+    order = np.random.default_rng(seed).permutation(len(library))
+    make_folder(folder / "images")
 
     def write_copy(number: int) -> Pixels | None:
         rng, index = np.random.default_rng([seed, number]), int(order[number % len(order)])
-        reach = min(library.capacity, len(order))  # mixed-in images are ones already in memory
-        pipeline = Pipeline(
-            spec.augmentation,
-            sizes,
-            rng,
-            lambda: library[order[(number - rng.integers(reach)) % len(order)]],
+
+        def recent() -> Scene:  # and so still in memory
+            return library[order[(number - rng.integers(library.capacity)) % len(order)]]
+
+        image, boxes, class_ids = Pipeline(spec.augmentation, data.sizes, rng, recent)(
+            library[index], side
         )
-        image, boxes, class_ids = pipeline(library[index], side)
-        path = folder / f"train/images/{samples[index].path.stem}_copy{number}.jpg"
+        path = folder / f"images/{data.train[index].path.stem}_copy{number}.jpg"
         path.write_bytes(encode_jpeg(image, quality=95))
         copy = Sample(path, path.name, (side, side), boxes, class_ids, np.zeros(len(boxes), bool))
-        (folder / f"train/labels/{path.stem}.txt").write_text(yolo.format_labels(copy))
+        write_text(folder / f"labels/{path.stem}.txt", yolo.format_labels(copy))
         return _thumbnail(image, copy) if number < _SHOWN else None
 
-    count, shown = count or len(samples), []
+    shown = []
     with progress_bar("augmenting") as advance:
         for done, thumbnail in enumerate(map_ahead(write_copy, range(count), usable_cores()), 1):
             shown += [] if thumbnail is None else [thumbnail]
             advance(done / count, "")
-    (folder / "sheet.jpg").write_bytes(encode_jpeg(sheet(shown, _COLUMNS)))
-    _write_validation(folder, prepared)
-    return Copies(folder, count, folder / "sheet.jpg")
+    return shown
 
 
 def _thumbnail(image: Pixels, copy: Sample) -> Pixels:
@@ -102,13 +112,3 @@ def _thumbnail(image: Pixels, copy: Sample) -> Pixels:
     for class_id in np.unique(copy.class_ids).tolist():
         draw_boxes(canvas, boxes[copy.class_ids == class_id], class_colour(class_id), 1)
     return canvas
-
-
-def _write_validation(folder: Path, data: TrainingData) -> None:
-    """The untouched photos to validate on: any held out of the copies would leak."""
-    named = [replace(s, name=f"{n}_{s.path.name}") for n, s in enumerate(data.val)]
-    write_labels(Dataset(data.names, tuple(named)), "yolo", folder / "val")
-    for sample in named:
-        shutil.copyfile(sample.path, folder / "val" / sample.name)
-    index = f"train: train/images\nval: val\nnames: {json.dumps(data.names, ensure_ascii=False)}\n"
-    (folder / "data.yaml").write_text(index, encoding="utf-8")

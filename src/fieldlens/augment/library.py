@@ -7,11 +7,12 @@ from functools import lru_cache
 import numpy as np
 
 from fieldlens.augment.scene import Scene
+from fieldlens.core.arrays import Boxes, Pixels
 from fieldlens.core.boxes import rescale
 from fieldlens.core.enhancing import enhance
 from fieldlens.core.errors import InputError
 from fieldlens.core.images import PhotoFile
-from fieldlens.core.plan import Sizes
+from fieldlens.core.plan import PAD_VALUE, Sizes
 from fieldlens.datasets import Sample
 
 log = logging.getLogger(__name__)
@@ -51,4 +52,16 @@ class Library:
         sample, size = self._samples[index], self._sizes[index]
         image = PhotoFile(sample.path).pixels(size)
         image = enhance(image) if self._is_enhanced else image
-        return Scene(image, rescale(sample.boxes, sample.size, size), sample.class_ids)
+        boxes, is_crowd = rescale(sample.boxes, sample.size, size), sample.is_crowd
+        image = _hiding(image, boxes[is_crowd], boxes[~is_crowd]) if sample.crowds else image
+        return Scene(image, boxes[~is_crowd], sample.class_ids[~is_crowd])
+
+
+def _hiding(image: Pixels, crowds: Boxes, objects: Boxes) -> Pixels:
+    """Grey out crowds, whose unboxed objects would be learnt as background."""
+    canvas = image.copy()
+    for x1, y1, x2, y2 in crowds.round().astype(int):
+        canvas[y1:y2, x1:x2] = PAD_VALUE
+    for x1, y1, x2, y2 in objects.round().astype(int):
+        canvas[y1:y2, x1:x2] = image[y1:y2, x1:x2]
+    return canvas

@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 import fieldlens
+from fieldlens.cli import data as data_commands
 from fieldlens.cli import options, research
 
 app = typer.Typer(
@@ -18,6 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+app.add_typer(data_commands.app)
 app.add_typer(research.app)
 
 
@@ -72,7 +74,11 @@ def train(
             resume=resume,
             overwrite=overwrite,
         )
+    from fieldlens.datasets.leaks import leak_warning
+
     scores = run.scores
+    if caveat := leak_warning(scores.get("leaking_images", 0), scores["images"]):
+        print(caveat)
     print(
         f"validation: AP50 {scores['ap50']:.3f}, AP50-95 {scores['ap50_95']:.3f}, "
         f"threshold {scores['threshold']:.2f}\nmodel:  {run.model_file}\nreport: {run.report}"

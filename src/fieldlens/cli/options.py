@@ -19,7 +19,9 @@ def _load_plugins(files: list[Path] | None) -> None:
             load_plugin(file)
 
 
-Data = Annotated[Path, Argument(help="A folder with YOLO or VOC labels, or its data.yaml.")]
+Data = Annotated[
+    Path, Argument(help="A folder of labelled photos, a zip of one, or its index file.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Conf = Annotated[float | None, Option(help="Score threshold; by default the model's own.")]
 Scale = Annotated[float | None, Option(help="Resize photos by this; by default it is chosen.")]

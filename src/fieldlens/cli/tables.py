@@ -1,4 +1,4 @@
-"""Scores, laid out for a terminal."""
+"""Results, laid out for a terminal."""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,8 +6,13 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from fieldlens.datasets import Dataset
+from fieldlens.datasets.problems import by_kind, summary
 from fieldlens.evaluation import Evaluation
 from fieldlens.evaluation.scores import COLUMNS, HEADLINE, format_metric
+from fieldlens.inspection import Check
+
+_LISTED = 5
 
 
 def print_evaluation(evaluation: Evaluation) -> None:
@@ -17,6 +22,8 @@ def print_evaluation(evaluation: Evaluation) -> None:
         f"{len(scores.outcomes)} images ({evaluation.split}{left_out}), "
         f"threshold {scores.threshold:.2f}, {evaluation.engine}"
     )
+    if scores.caveat:
+        print(scores.caveat)
     print_table(
         ["", *COLUMNS.values()],
         (
@@ -47,6 +54,38 @@ def print_evaluation(evaluation: Evaluation) -> None:
                 for (weather, strength), under in evaluation.conditions.items()
             ),
         )
+
+
+def print_splits(dataset: Dataset) -> None:
+    splits = dataset.counts_by_split()
+    rows = [["images", *(str(split["images"]) for split in splits.values())]]
+    rows += [
+        [name, *(str(split["classes"][name]) for split in splits.values())]
+        for name in dataset.names
+    ]
+    print_table(["", *splits], rows)
+
+
+def print_check(check: Check) -> None:
+    facts, sides = check.as_json(), check.side_percentiles
+    print(f"{facts['images']} images, {facts['boxes']} boxes ({', '.join(facts['formats'])})")
+    print_splits(check.dataset)
+    if sides:
+        print(
+            f"\nbox sides: median {sides[50]:g} px, four in five from {sides[10]:g} to "
+            f"{sides[90]:g}; {check.tiny_share:.1%} tiny (under 0.1% of the image)"
+        )
+    print("\ntrain will choose:", *check.plan, sep="\n  ")
+    for some in by_kind(check.dataset.problems).values():
+        print(f"\n{'fault' if some[0].is_fault else 'doubt'}: {summary(some, _LISTED)}")
+    if check.leaks:
+        pairs = (f"{first} and {second}: {why}" for first, second, why in check.leaks[:_LISTED])
+        heading = f"pairs of images in different splits that share a source ({len(check.leaks)})"
+        print(f"\nfault: {heading}; `fieldlens split` mends this:", *pairs, sep="\n  ")
+    if check.suspects:
+        lines = (f"{one.sample.name}: {one.reason}" for one in check.suspects[: 2 * _LISTED])
+        print("\nlabels that the model disputes most:", *lines, sep="\n  ")
+    print(f"\n{'faults found' if check.has_faults else 'no faults'}; sheet: {check.sheet}")
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -32,8 +32,17 @@ def rescale(boxes: Boxes, source: Size, target: Size) -> Boxes:
 
 def iou(first: Boxes, second: Boxes) -> Floats:
     """Intersection over union of every pair, `[N, M]`; 0 where both boxes are empty."""
+    shared = _shared_area(first, second)
+    return shared / np.maximum(area(first)[:, None] + area(second) - shared, 1e-9)
+
+
+def share_inside(boxes: Boxes, regions: Boxes) -> Floats:
+    """How much of each box lies in each region, `[N, M]`."""
+    return _shared_area(boxes, regions) / np.maximum(area(boxes)[:, None], 1e-9)
+
+
+def _shared_area(first: Boxes, second: Boxes) -> Floats:
     a, b = first.T[:, :, None], second.T[:, None, :]
     width = np.maximum(np.minimum(a[2], b[2]) - np.maximum(a[0], b[0]), 0)
     height = np.maximum(np.minimum(a[3], b[3]) - np.maximum(a[1], b[1]), 0)
-    shared = width * height
-    return shared / np.maximum(area(first)[:, None] + area(second) - shared, 1e-9)
+    return width * height

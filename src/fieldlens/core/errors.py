@@ -6,8 +6,9 @@ from contextlib import contextmanager
 _EXTRA_MODULES = {
     "train": {
         *("torch", "torchvision", "timm", "onnx", "safetensors", "huggingface_hub"),
-        *("matplotlib", "jinja2", "filelock", "scipy", "tomli"),
+        *("matplotlib", "filelock", "scipy", "tomli"),
     },
+    "heic": {"pillow_heif"},
 }
 
 

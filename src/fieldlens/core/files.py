@@ -4,8 +4,11 @@ import csv
 import hashlib
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import TypeAlias
 
@@ -13,19 +16,28 @@ from fieldlens.core.errors import InputError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
+MAX_TEXT_BYTES = 16 << 20
+
 _CLUTTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
 _FINGERPRINT_BLOCKS, _BLOCK_BYTES = 16, 16384
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     """The text of a file, in whichever encoding an editor saved it."""
+    with path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size > max_bytes:
+            raise InputError(f"{path}: is over {max_bytes >> 20} MB, the limit for such a file")
+        return decode_text(file.read(), path)
+
+
+def decode_text(content: bytes, source: object) -> str:
     from charset_normalizer import from_bytes
 
     # Taken in this order: on a file as short as one class name, a ranking misreads even UTF-8.
     encodings = ["utf_8", "utf_16", "gb18030"]
-    matches = from_bytes(path.read_bytes(), cp_isolation=encodings, threshold=math.inf)
+    matches = from_bytes(content, cp_isolation=encodings, threshold=math.inf)
     if not matches:
-        raise InputError(f"{path}: not UTF-8, UTF-16 or GBK text; save it as UTF-8")
+        raise InputError(f"{source}: not UTF-8, UTF-16 or GBK text; save it as UTF-8")
     return str(min(matches, key=lambda match: encodings.index(match.encoding)))
 
 
@@ -40,6 +52,12 @@ def walk_files(root: Path, leave_out: Callable[[Path], bool] = lambda _: False) 
         visited.add(folder.resolve())
         folders[:] = sorted(n for n in folders if not n.startswith(".") and n not in _CLUTTER)
         yield from (folder / file for file in sorted(files) if not file.startswith("."))
+
+
+def shared_depth(paths: Iterable[Sequence[str]]) -> int:
+    """How many leading parts some paths have in common."""
+    columns = zip(*paths, strict=False)
+    return sum(1 for _ in takewhile(lambda parts: len(set(parts)) == 1, columns))
 
 
 def fingerprint(path: Path) -> str:
@@ -71,6 +89,24 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def filling(folder: Path) -> Iterator[Path]:
+    """Give a draft of a new folder. Its content appears once whole, and replaces nothing."""
+    if folder.is_file() or any(folder.glob("[!.]*")):
+        raise InputError(f"{folder}: holds files; choose a new or empty --out")
+    is_new = not folder.exists()
+    make_folder(folder)
+    draft = Path(tempfile.mkdtemp(".part", ".", folder))
+    try:
+        yield draft
+        for path in draft.iterdir():
+            path.rename(folder / path.name)
+    finally:
+        shutil.rmtree(draft)
+        if is_new and not any(folder.iterdir()):
+            folder.rmdir()
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:

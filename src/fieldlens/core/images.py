@@ -13,11 +13,24 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from fieldlens.core.arrays import Boxes, Pixels, Size
 from fieldlens.core.boxes import as_boxes
-from fieldlens.core.errors import InputError
+from fieldlens.core.errors import InputError, needs_extra
 from fieldlens.core.files import PathLike
 
+_HEIF_SUFFIXES = ".heic", ".heif", ".hif"
 IMAGE_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".heic"}
+    (
+        ".jpg",
+        ".jpeg",
+        ".jfif",
+        ".mpo",
+        ".png",
+        ".bmp",
+        ".tif",
+        ".tiff",
+        ".webp",
+        ".avif",
+        *_HEIF_SUFFIXES,
+    )
 )
 
 # EXIF orientation -> what turns the stored picture upright: (transpose, then mirror x, mirror y).
@@ -66,6 +79,10 @@ class PhotoFile:
             self.size: Size = (image.height, image.width) if turned else image.size
 
     @property
+    def is_turned(self) -> bool:
+        return self._turn != _NO_TURN
+
+    @property
     def stored_size(self) -> Size:
         """The size before the EXIF orientation is applied."""
         return (self.size[1], self.size[0]) if self._turn[0] else self.size
@@ -105,11 +122,13 @@ class PhotoFile:
     @contextmanager
     def _opened(self) -> Iterator[Image.Image]:
         try:
-            with Image.open(self.path) as image:
+            with _open(self.path) as image:
                 yield image
         except UnidentifiedImageError:
             raise InputError(f"{self.path}: not an image, or in an unsupported format") from None
-        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        except InputError:
+            raise
+        except (OSError, EOFError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
             raise InputError(f"{self.path}: {getattr(error, 'strerror', '') or error}") from None
 
 
@@ -157,6 +176,17 @@ def resize(pixels: Pixels, size: Size) -> Pixels:
 def encode_jpeg(pixels: Pixels, quality: int = 88) -> bytes:
     bgr = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
     return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
+
+
+def _open(path: Path) -> Image.Image:
+    if path.suffix.lower() in _HEIF_SUFFIXES:
+        try:
+            with needs_extra("heic"):
+                from pillow_heif import register_heif_opener
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        register_heif_opener()
+    return Image.open(path)
 
 
 def _orientation(image: Image.Image) -> int:

@@ -1,23 +1,19 @@
 """The one type that every label format is read into and written from."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fieldlens.core.arrays import Boxes, Flags, Indices, Size
 from fieldlens.core.files import fingerprint
+from fieldlens.datasets.problems import Problem
 
-
-class Labels(NamedTuple):
-    """The content of one label file, in the pixels of the upright image."""
-
-    boxes: Boxes
-    class_names: list[str]
-    difficult: list[bool]
+SPLITS = "train", "val", "test"
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,21 +29,53 @@ class Sample:
     difficult: Flags
     """Objects that count neither as found nor as missed."""
     split: str = "train"
+    crowds: tuple[int, ...] = ()
+    """The difficult boxes that are not one object, but a region of any number."""
 
     @cached_property
     def fingerprint(self) -> str:
         return fingerprint(self.path)
+
+    @property
+    def is_crowd(self) -> Flags:
+        flags = np.zeros(len(self.boxes), bool)
+        flags[list(self.crowds)] = True
+        return flags
+
+    def without_crowds(self) -> "Sample":
+        if not self.crowds:
+            return self
+        arrays = {k: getattr(self, k)[~self.is_crowd] for k in ("boxes", "class_ids", "difficult")}
+        return replace(self, crowds=(), **arrays)
 
 
 @dataclass(frozen=True)
 class Dataset:
     names: tuple[str, ...]
     samples: tuple[Sample, ...]
-    unreadable: tuple[str, ...] = ()
-    """Why each image that could not be opened is absent."""
+    problems: tuple[Problem, ...] = ()
+    """Whatever was left out, or taken on trust, in reading it."""
+    formats: tuple[str, ...] = ()
+    """Of its label files, the commonest first."""
+
+    @property
+    def unreadable(self) -> tuple[str, ...]:
+        """Why each labelled image that could not be opened is absent."""
+        absent = "unreadable image", "missing image"
+        return tuple(problem.message for problem in self.problems if problem.kind in absent)
 
     def split(self, name: str) -> list[Sample]:
         return [sample for sample in self.samples if sample.split == name]
+
+    def counts(self) -> dict[str, Any]:
+        """Of images, of boxes, and of boxes by class."""
+        found = Counter(number for sample in self.samples for number in sample.class_ids.tolist())
+        classes = {name: found[number] for number, name in enumerate(self.names)}
+        return {"images": len(self.samples), "boxes": found.total(), "classes": classes}
+
+    def counts_by_split(self) -> dict[str, dict[str, Any]]:
+        parts = {name: tuple(self.split(name)) for name in SPLITS}
+        return {name: Dataset(self.names, part).counts() for name, part in parts.items() if part}
 
     def renumbered(self, first_names: Sequence[str]) -> "Dataset":
         """The same data with `first_names` as its first classes, followed by any others."""

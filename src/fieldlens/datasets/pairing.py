@@ -1,46 +1,55 @@
-"""Find the label file and the class names that belong to each image."""
+"""Find the labels and the class names that belong to each image."""
 
-import logging
+import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator
-from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from fieldlens.datasets import yolo
-from fieldlens.datasets.layout import Layout
-
-log = logging.getLogger(__name__)
+from fieldlens.datasets.formats import yolo
+from fieldlens.datasets.indexes import Listing
+from fieldlens.datasets.layout import LABEL_FOLDER, Layout
+from fieldlens.datasets.problems import Problem
 
 _IMAGE_FOLDER = re.compile(r"(jpeg)?images?|imgs?", re.IGNORECASE)
-_LABEL_FOLDER = re.compile(r"labels?|annotations?|xmls?|txts?|标注|标签", re.IGNORECASE)
 # Tools write no file for an empty image, but nor does someone who stopped labelling. Up to this
 # share of a folder, images with no label file are taken as empty; past it they are left out.
 _EMPTY_SHARE = {"train": 0.1, "val": 0.5, "test": 0.5}
+_LEAST_TRUSTED_FIRST = ".json", ".txt", ".xml"
+"""A JSON file beside a photo may be anything, and VOC names its classes where YOLO does not."""
 
 
 class Pair(NamedTuple):
     image: Path
-    label_file: Path | None
+    labels: Path | Listing | None
+    """Its own file, or what an index says of it."""
     names: tuple[str, ...]
-    """What the class numbers in a YOLO file mean, if anything says so."""
+    """The classes that are declared for its folder: what the numbers in a YOLO file mean."""
 
 
-def pair_up(layout: Layout, split: str) -> Iterator[Pair]:
-    """The usable images of a split, in a fixed order."""
+def pair_up(layout: Layout, split: str, problems: list[Problem]) -> Iterator[Pair]:
+    """The usable images of a split, in a fixed order. The rest are added to `problems`."""
     stems = {image.stem.casefold() for images in layout.splits.values() for image in images}
-    ordered = sorted(layout.splits.get(split, []), key=lambda path: (str(path.parent), path.name))
-    for folder, images in groupby(ordered, lambda path: path.parent):
-        label_folders = list(_label_folders(folder, layout.root))
+    by_folder = defaultdict(list)
+    for image in layout.splits.get(split, []):
+        by_folder[image.parts[:-1]].append(image)
+    for images in sorted(by_folder.values(), key=lambda some: str(some[0].parent)):
+        folder = images[0].parent
+        label_folders = [] if layout.is_one_index else list(_label_folders(folder, layout.root))
         names = layout.names or _class_names(label_folders, layout.root)
-        files = _label_files(label_folders)
-        _report_orphans([path for path in files if path.stem.casefold() not in stems], folder)
-        by_stem = {path.stem.casefold(): path for path in files} | {p.stem: p for p in files}
-        pairs = [
-            Pair(image, by_stem.get(image.stem, by_stem.get(image.stem.casefold())), names)
-            for image in images
-        ]
-        yield from _usable(pairs, _EMPTY_SHARE[split])
+        by_stem = _label_files(label_folders)
+        problems += _orphans(
+            [p for stem, p in by_stem.items() if stem.casefold() not in stems], folder
+        )
+        by_stem = {stem.casefold(): path for stem, path in by_stem.items()} | by_stem
+        pairs = []
+        for image in sorted(images, key=lambda path: path.name):
+            own = by_stem.get(stem := image.stem) or by_stem.get(stem.casefold())
+            listing = layout.indexes.listings.get(image)
+            is_sidecar = listing and own and own.suffix.lower() == ".json"
+            pairs.append(Pair(image, listing if is_sidecar else own or listing, names))
+        yield from _usable(pairs, _EMPTY_SHARE[split], problems)
 
 
 def _label_folders(folder: Path, root: Path) -> Iterator[Path]:
@@ -54,36 +63,54 @@ def _label_folders(folder: Path, root: Path) -> Iterator[Path]:
 
 
 def _labels_in(folder: Path) -> list[Path]:
-    return sorted(p for p in folder.glob("*") if _LABEL_FOLDER.fullmatch(p.name) and p.is_dir())
+    names = sorted(filter(LABEL_FOLDER.fullmatch, _names_in(folder)))
+    return [folder / name for name in names if (folder / name).is_dir()]
 
 
-def _label_files(folders: list[Path]) -> list[Path]:
-    """The least trusted first: VOC wins over YOLO, since it names its classes."""
-    files = [path for folder in reversed(folders) for path in sorted(folder.glob("[!.]*"))]
-    return [path for suffix in (".txt", ".xml") for path in files if path.suffix.lower() == suffix]
+def _label_files(folders: list[Path]) -> dict[str, Path]:
+    """The most trusted file of each stem."""
+    named = [(folder, name) for folder in reversed(folders) for name in sorted(_names_in(folder))]
+    return {
+        name[: -len(suffix)]: folder / name
+        for suffix in _LEAST_TRUSTED_FIRST
+        for folder, name in named
+        if name.lower().endswith(suffix) and not name.startswith(".")
+    }
+
+
+def _names_in(folder: Path) -> list[str]:
+    return os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208 (a tenth of the time)
 
 
 def _class_names(label_folders: list[Path], root: Path) -> tuple[str, ...]:
     parents = [folder.parent for folder in label_folders if root in folder.parents]
-    paths = (f / name for f in (*label_folders, *parents, root) for name in yolo.CLASS_FILES)
+    places = (*label_folders, *parents, root) if label_folders else ()
+    paths = (folder / name for folder in places for name in yolo.CLASS_FILES)
     return next((yolo.read_class_names(path) for path in paths if path.is_file()), ())
 
 
-def _report_orphans(files: list[Path], image_folder: Path) -> None:
-    # Beside the images, a text file could be anything.
-    labels = (p for p in files if p.parent != image_folder or p.suffix.lower() == ".xml")
-    if orphans := [path for path in labels if path.name not in yolo.CLASS_FILES]:
-        log.warning("%d label files have no image, such as %s", len(orphans), orphans[0])
+def _orphans(files: list[Path], image_folder: Path) -> Iterator[Problem]:
+    for path in files:
+        # JSON and CVAT's XML are the indexes' business, and beside the images text may be anything.
+        if path.suffix.lower() == ".xml":
+            with path.open("rb") as file:
+                is_label = b"<annotation>" in file.read(1000).replace(b"\0", b"")
+        else:
+            is_label = path.suffix.lower() == ".txt" and path.parent != image_folder
+        if is_label and path.name not in yolo.CLASS_FILES:
+            yield Problem("missing image", str(path))
 
 
-def _usable(pairs: list[Pair], empty_share: float) -> list[Pair]:
-    bare = [pair.image for pair in pairs if pair.label_file is None]
-    if not bare:
-        return pairs
-    where = f"{bare[0].parent}: {len(bare)} of {len(pairs)} images have no label file"
-    if len(bare) <= empty_share * len(pairs):
-        log.info("%s, and are taken as empty", where)
-        return pairs
-    advice = "an empty .txt file marks an image as empty"
-    log.warning("%s (such as %s), and are left out; %s", where, bare[0].name, advice)
-    return [pair for pair in pairs if pair.label_file]
+def _usable(pairs: list[Pair], empty_share: float, problems: list[Problem]) -> Iterator[Pair]:
+    # An index lists its empty images, so one that it omits was never looked at. A CSV cannot.
+    lists_all = any(isinstance(p.labels, Listing) and p.labels.format != "csv" for p in pairs)
+    bare = sum(pair.labels is None for pair in pairs)
+    are_empty = not lists_all and bare <= empty_share * len(pairs)
+    for pair in pairs:
+        is_waiting = isinstance(pair.labels, Listing) and pair.labels.marks is None
+        if is_waiting or (pair.labels is None and not are_empty):
+            problems.append(Problem("unlabelled", str(pair.image)))
+            continue
+        if pair.labels is None:
+            problems.append(Problem("taken as empty", str(pair.image)))
+        yield pair

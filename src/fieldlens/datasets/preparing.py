@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +12,8 @@ from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike
 from fieldlens.core.plan import Sizes
 from fieldlens.datasets.dataset import Sample
+from fieldlens.datasets.layout import Layout, find_layout
+from fieldlens.datasets.leaks import count_leaking, leak_warning
 from fieldlens.datasets.reading import read_dataset
 from fieldlens.datasets.sizing import choose_sizes
 from fieldlens.datasets.splitting import hold_out
@@ -29,6 +31,8 @@ class TrainingData:
     train: list[Sample]
     val: list[Sample]
     sizes: Sizes
+    leaking: int = 0
+    """Validation images that share a source with training images."""
 
     def digest(self) -> str:
         return digest_of(self.train + self.val, self.names)
@@ -44,17 +48,24 @@ def digest_of(samples: Sequence[Sample], names: tuple[str, ...]) -> str:
 
 
 def prepare_data(
-    data: PathLike, size: int | None, learnt: Sequence[str] = (), *, adapts: bool = True
+    data: PathLike | Layout,
+    size: int | None,
+    learnt: Sequence[str] = (),
+    *,
+    adapts: bool = True,
+    held_out: Collection[str] = (),
 ) -> TrainingData:
     """Read the train and val splits, never test, and hold out validation if there is none.
 
     Validation avoids `learnt`, the fingerprints of images that the starting weights know. Unless
     the model `adapts`, it sees every photo whole and once, whatever the size of its objects.
+    `held_out` names the validation images of a run that is resumed.
     """
-    dataset = read_dataset(data, ("train", "val"))
+    layout = data if isinstance(data, Layout) else find_layout(data)
+    dataset = read_dataset(layout, ("train", "val"))
     train, val = dataset.split("train"), dataset.split("val")
     if not any(len(sample.boxes) for sample in train):
-        raise InputError(f"{data}: the training images have no labelled objects")
+        raise InputError(f"{layout.root}: the training images have no labelled objects")
     sizes = choose_sizes(train, size)
     if not adapts:
         whole = math.ceil(sizes.scale * sizes.long_side)
@@ -68,13 +79,19 @@ def prepare_data(
     if len(val) > at_most:
         log.info("validating on %d of the %d validation images, to keep to time", at_most, len(val))
         val = [val[index] for index in np.linspace(0, len(val) - 1, at_most).astype(int)]
-    if not any(len(sample.boxes) for sample in val):
-        train, val = hold_out(train, _VALIDATION_SHARE, at_most, set(learnt))
-        log.info("held out %d images for validation, by source photo", len(val))
+    has_val, is_clean = any(len(sample.boxes) for sample in val), False
+    if not has_val and (names := set(held_out)):
+        train, val = ([s for s in train if (s.name in names) == held] for held in (False, True))
+    elif not has_val:
+        train, val, is_clean = hold_out(train, _VALIDATION_SHARE, at_most, set(learnt))
+        log.info("held out %d images for validation", len(val))
+    leaking = 0 if is_clean else count_leaking([s.path for s in val], [s.path for s in train])
+    if leaking:
+        log.warning(leak_warning(leaking, len(val)))
 
     long_sides = [max(sample.size) for sample in train + val]
     sizes = replace(sizes, long_side_range=(min(long_sides), max(long_sides)))
-    return TrainingData(dataset.names, train, val, sizes)
+    return TrainingData(dataset.names, train, val, sizes, leaking)
 
 
 def _affordable_count(samples: Sequence[Sample], sizes: Sizes) -> int:

@@ -23,7 +23,8 @@ _ONE_HEAD_REACH = 128
 
 def choose_sizes(samples: Sequence[Sample], long_side: int | None = None) -> Sizes:
     """`long_side`, if given, is what every image is resized to."""
-    box_sides = np.concatenate([sides(sample.boxes) for sample in samples])
+    samples = [sample.without_crowds() for sample in samples]
+    box_sides = np.concatenate([np.zeros((0, 2), np.float32), *(sides(s.boxes) for s in samples)])
     is_real = box_sides.min(axis=1) >= 1  # a stray click leaves a box of no size
     if not is_real.any():
         raise InputError("the training images have no labelled objects")
@@ -68,6 +69,10 @@ def whole_frame(long_side: float) -> int:
 def choose_head_levels(sizes: Sizes) -> int:
     """A second, coarser head helps large objects, and only slows the learning of small ones."""
     return 1 if sizes.reach <= _ONE_HEAD_REACH else 2
+
+
+def choose_minutes(images: int) -> int:
+    return min(max(3, round(images / 100)), 20)
 
 
 def _scale_for(small_object: float, long_side: int) -> float:

@@ -1,94 +1,105 @@
-"""Hold out validation images so that no source photo is on both sides."""
+"""Deal images into splits so that no source photo is in two, and each class is in proportion."""
 
 import logging
-import re
-from collections import defaultdict
 from collections.abc import Sequence, Set
 
 import numpy as np
 
+from fieldlens.core.arrays import Flags, Floats, Indices
 from fieldlens.core.errors import InputError
 from fieldlens.datasets.dataset import Sample
+from fieldlens.datasets.sources import source_groups
 
 log = logging.getLogger(__name__)
 
-_ROBOFLOW_TAIL = re.compile(r"_[a-z]+\.rf\.[0-9a-f]+$", re.IGNORECASE)
+Groups = Sequence[Sequence[int]]
+
 _LARGEST_GROUP_SHARE = 0.5
+_LARGEST_OVERSHOOT = 1.5
 
 
-def source_names(stems: Sequence[str]) -> list[str]:
-    """The photo that each file name hints at.
+def deal(
+    samples: Sequence[Sample],
+    groups: Groups,
+    shares: Sequence[float],
+    seed: int,
+    kept: Set[int] = frozenset(),
+) -> Indices | None:
+    """The split of each sample, or None if some split could get no objects.
 
-    An ending marks a tile or a copy when it recurs after different beginnings, as `_3` does in
-    `DSC_1352_3` and `DSC_1353_3`. The counters of `IMG_0001` and `IMG_0002` never recur.
+    The first split is for training: it gets some of every class, and the groups in `kept`.
     """
-    words = [tuple(re.split(r"[\s_-]+", _ROBOFLOW_TAIL.sub("", stem))) for stem in stems]
-    beginnings: defaultdict[tuple[str, ...], set[tuple[str, ...]]] = defaultdict(set)
-    for name in words:
-        for cut in range(1, len(name)):
-            beginnings[name[cut:]].add(name[:cut])
-    photos = {start for starts in beginnings.values() if len(starts) > 1 for start in starts}
-    # A word with no number before a long counter is a camera's prefix: IMG_0001 and DSC_0001.
-    cameras = {name[:1] for name in words if _is_camera_name(name)}
-    photos -= cameras
-    starts = ((name[:cut] for cut in range(1, len(name))) for name in words)
-    return [
-        "_".join(next(filter(photos.__contains__, options), name))
-        for name, options in zip(words, starts, strict=True)
-    ]
+    counts = _counts(samples, groups)
+    totals, wanted = counts.sum(axis=0), np.divide(shares, sum(shares))
+    portions = counts / np.maximum(totals, 1)
+    portions[:, 0] *= max(1, (totals[1:] > 0).sum()) ** 0.5  # images weigh as all classes do
+    # Large groups and rare classes go first, while there is still room to even them out.
+    luck = np.random.default_rng(seed).lognormal(0, 0.5, len(groups))
+    order = sorted(np.argsort(-portions.max(axis=1) * luck).tolist(), key=lambda g: g not in kept)
+    lacking, chosen = np.outer(wanted, portions.sum(axis=0)), np.zeros(len(groups), np.int64)
+    room, spare = _LARGEST_OVERSHOOT * wanted * len(samples), totals.copy()
+
+    def can_be_spared(group: int) -> bool:
+        return group not in kept and bool(((spare > counts[group]) | (counts[group] == 0)).all())
+
+    for group in order:
+        # The fall in squared error, over the share so that small splits are as exact as large.
+        gains: Floats = (portions[group] * (2 * lacking - portions[group])).sum(axis=1) / wanted
+        is_open: Flags = (room >= counts[group, 0]) & can_be_spared(group)
+        is_open[0] = True
+        chosen[group] = split = int(np.where(is_open, gains, -np.inf).argmax())
+        lacking[split] -= portions[group]
+        room[split] -= counts[group, 0]
+        spare -= counts[group] * (split > 0)
+
+    for split in range(1, len(shares)):
+        if not counts[chosen == split, 1:].any():
+            fits = counts[:, 1:].any(axis=1) & (counts[:, 0] <= _LARGEST_GROUP_SHARE * len(samples))
+            options = [g for g in order if fits[g] and not chosen[g] and can_be_spared(g)]
+            if not options:
+                return None
+            chosen[smallest := min(options, key=lambda group: counts[group, 0])] = split
+            spare -= counts[smallest]
+    splits = np.zeros(len(samples), np.int64)
+    for members, split in zip(groups, chosen, strict=True):
+        splits[list(members)] = split
+    return splits
 
 
 def hold_out(
     samples: Sequence[Sample], share: float, at_most: int, learnt: Set[str] = frozenset()
-) -> tuple[list[Sample], list[Sample]]:
-    """Split into training and validation: the same way for any seed, so that runs compare.
+) -> tuple[list[Sample], list[Sample], bool]:
+    """Training and validation images, the same for any seed, and whether they share no source.
 
     `learnt` has the fingerprints of images that the starting weights were trained on.
     """
     wanted = int(np.clip(round(share * len(samples)), 1 + (len(samples) >= 10), at_most))
-    sources = source_names([sample.path.stem for sample in samples])
-    held = _choose(samples, sources, wanted, learnt)
-    if not held and learnt:
+    shares = max(1, len(samples) - wanted), wanted
+    groups = source_groups([sample.path for sample in samples])
+    known = {
+        n
+        for n, g in enumerate(groups)
+        if learnt and any(samples[i].fingerprint in learnt for i in g)
+    }
+    splits = deal(samples, groups, shares, 0, known)
+    if splits is None and known:
         log.warning("the starting weights know every photo, so validation scores will flatter")
-        held = _choose(samples, sources, wanted)
-    if not held:
-        held = _choose(samples, [sample.name for sample in samples], wanted)
-        if not held:
-            raise InputError("training needs objects in at least two different images")
-        log.warning(
-            "the file names suggest too few source photos to hold one out: validation shares "
-            "photos with training, so its scores may flatter"
-        )
-    train = [sample for index, sample in enumerate(samples) if index not in held]
-    return train, [samples[index] for index in sorted(held)]
+        splits = deal(samples, groups, shares, 0)
+    is_clean = splits is not None
+    if splits is None:  # there are too few source photos to hold one out
+        splits = deal(samples, [[index] for index in range(len(samples))], shares, 0)
+    if splits is None:
+        raise InputError("training needs objects in at least two different images")
+    train, val = (
+        [samples[index] for index in np.flatnonzero(splits == n).tolist()] for n in (0, 1)
+    )
+    return train, val, is_clean
 
 
-def _choose(
-    samples: Sequence[Sample], sources: Sequence[str], wanted: int, learnt: Set[str] = frozenset()
-) -> set[int]:
-    """Whole groups, with some objects among them, that leave training some of every class."""
-    groups: defaultdict[str, list[int]] = defaultdict(list)
-    source_of_copy: dict[str, str] = {}
-    for index, (sample, source) in enumerate(zip(samples, sources, strict=True)):
-        groups[source_of_copy.setdefault(sample.fingerprint, source)].append(index)
-    left = np.bincount(np.concatenate([sample.class_ids for sample in samples]))
-    members = list(groups.values())
-    held: set[int] = set()
-    for position in np.random.default_rng(0).permutation(len(members)):
-        group = members[position]
-        if any(samples[index].fingerprint in learnt for index in group):
-            continue
-        taken = np.bincount(np.concatenate([samples[i].class_ids for i in group]), None, len(left))
-        fits = len(held) + len(group) <= (
-            1.5 * wanted if held else _LARGEST_GROUP_SHARE * len(samples)
-        )
-        if fits and (held or taken.any()) and ((left > taken) | (taken == 0)).all():
-            held.update(group)
-            left -= taken
-        if len(held) >= wanted:
-            break
-    return held
-
-
-def _is_camera_name(words: tuple[str, ...]) -> bool:
-    return len(words) > 1 and words[0].isalpha() and bool(re.fullmatch(r"\d{4,}", words[1]))
+def _counts(samples: Sequence[Sample], groups: Groups) -> Indices:
+    """For each group: its images, then its objects of each class."""
+    classes = 1 + max(int(sample.class_ids.max(initial=-1)) for sample in samples)
+    objects = (np.concatenate([samples[index].class_ids for index in group]) for group in groups)
+    return np.c_[
+        list(map(len, groups)), [np.bincount(ids, minlength=classes) for ids in objects]
+    ].astype(int)

@@ -4,29 +4,35 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from fieldlens.datasets import coco, labelme, voc, yolo
+from fieldlens.core.errors import InputError
 from fieldlens.datasets.dataset import Dataset
+from fieldlens.datasets.formats import coco, labelme, voc, yolo
 
 LABEL_FORMATS = {"coco": ".json", "yolo": ".txt", "voc": ".xml", "labelme": ".json"}
+
+
+def check_format(name: str) -> None:
+    if name not in LABEL_FORMATS:
+        raise InputError(f"no label format {name!r}; choose from {', '.join(LABEL_FORMATS)}")
 
 
 def write_labels(dataset: Dataset, label_format: str, folder: Path) -> None:
     """Write labels under `folder`, in the same subfolders as their images."""
     if label_format == "coco":
-        _write(folder / "annotations.json", coco.format_dataset(dataset))
+        write_text(folder / "annotations.json", coco.format_dataset(dataset))
         return
     names = with_suffix([sample.name for sample in dataset.samples], LABEL_FORMATS[label_format])
     paths = [folder / name for name in names]
     for sample, path in zip(dataset.samples, paths, strict=True):
         if label_format == "yolo":
-            _write(path, yolo.format_labels(sample))
+            write_text(path, yolo.format_labels(sample))
         elif label_format == "voc":
-            _write(path, voc.format_labels(sample, dataset.names))
+            write_text(path, voc.format_labels(sample, dataset.names))
         else:
-            _write(path, labelme.format_labels(sample, dataset.names, path.parent))
+            write_text(path, labelme.format_labels(sample, dataset.names, path.parent))
     if label_format == "yolo":  # LabelImg wants the names beside the labels
         for parent in {path.parent for path in paths}:
-            _write(parent / "classes.txt", "".join(f"{name}\n" for name in dataset.names))
+            write_text(parent / "classes.txt", "".join(f"{name}\n" for name in dataset.names))
 
 
 def with_suffix(names: Sequence[str], suffix: str) -> list[str]:
@@ -44,6 +50,6 @@ def with_suffix(names: Sequence[str], suffix: str) -> list[str]:
     return distinct
 
 
-def _write(path: Path, text: str) -> None:
+def write_text(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text, encoding="utf-8", errors="replace")

@@ -40,9 +40,12 @@ def precision_tables(
         ]
 
     for image, (sample, seen) in enumerate(zip(samples, found, strict=True)):
+        first = len(truths)
         # A size outside every range is how COCO ignores an object without making it a crowd.
         sizes = np.where(sample.difficult, -1, measure(sample.boxes, sample.size))
         truths += records(image, sample.boxes, sample.class_ids, sizes)
+        for index in sample.crowds:
+            truths[first + index]["iscrowd"] = 1
         sizes = measure(seen.xyxy, sample.size)
         guesses += records(image, seen.xyxy, seen.class_ids, sizes, seen.scores)
 

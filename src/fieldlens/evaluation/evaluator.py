@@ -13,7 +13,9 @@ from fieldlens.core.parallel import usable_cores
 from fieldlens.core.progress import progress_bar
 from fieldlens.core.suppression import SCORE_FLOOR
 from fieldlens.datasets import Dataset, Sample, read_dataset
-from fieldlens.datasets.layout import Layout, find_layout, split_named
+from fieldlens.datasets.layout import Layout, find_layout
+from fieldlens.datasets.leaks import count_leaking
+from fieldlens.datasets.split_names import split_named
 from fieldlens.evaluation.conditions import Condition, WeatheredPhoto, conditions_for
 from fieldlens.evaluation.predictions import read_predictions
 from fieldlens.evaluation.scores import HEADLINE, Scores, score
@@ -79,13 +81,14 @@ def evaluate(
         scores = score(
             dataset.samples, given, dataset.names, USUAL_THRESHOLD if conf is None else conf
         )
+        scores = replace(scores, leaking=_leaking(dataset.samples, layout, chosen))
         return Evaluation(scores, chosen or "all", Path(predictions).name, 0, dataset.unreadable)
     if predictions or ids or not model:
         raise InputError(
             "give --model, which --weather and --scale go with, or --predictions, which --ids does"
         )
     model = model if isinstance(model, Model) else load(model, streams=usable_cores())
-    dataset = _with_classes_of(model, _read_split(layout, chosen, model.info.validated_on), layout)
+    dataset = with_classes_of(model, _read_split(layout, chosen, model.info.validated_on), layout)
 
     trained_on = set() if chosen == "train" else set(model.info.trained_on)
     samples = [sample for sample in dataset.samples if sample.fingerprint not in trained_on]
@@ -102,7 +105,7 @@ def evaluate(
     found, failures = detect_samples(model, samples, scale)
     threshold = model.threshold if conf is None else conf
     scores = score(list(found), list(found.values()), dataset.names, threshold)
-    under = {}
+    scores, under = replace(scores, leaking=_leaking(list(found), layout, chosen, left_out)), {}
     for condition in conditions:
         seen, _ = detect_samples(model, list(found), scale, condition)
         under[condition] = score(list(seen), list(seen.values()), dataset.names, threshold)
@@ -133,6 +136,17 @@ def detect_samples(
     return found, tuple(failures)
 
 
+def _leaking(scored: Sequence[Sample], layout: Layout, split: str | None, left_out: int = 0) -> int:
+    """In a folder with no splits, the training images are those that were left out, if any."""
+    if split == "train" or not (split or left_out):
+        return 0
+    paths = [sample.path for sample in scored]
+    own = set(paths)
+    return count_leaking(
+        paths, [path for path in layout.splits.get("train", []) if path not in own]
+    )
+
+
 def _read_split(layout: Layout, split: str | None, validated_on: Sequence[str]) -> Dataset:
     if split is None or split in layout.splits:
         return read_dataset(layout, [split or "train"])
@@ -143,7 +157,7 @@ def _read_split(layout: Layout, split: str | None, validated_on: Sequence[str]) 
     raise InputError(f"{layout.root}: has no split {split!r}, only {', '.join(layout.splits)}")
 
 
-def _with_classes_of(model: Model, dataset: Dataset, layout: Layout) -> Dataset:
+def with_classes_of(model: Model, dataset: Dataset, layout: Layout) -> Dataset:
     """Number the data's classes as the model does, matching them by name."""
     names = model.names
     if dataset.names and not set(dataset.names) & set(names):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fieldlens.core.arrays import Flags, Floats, Indices
-from fieldlens.core.boxes import iou
+from fieldlens.core.boxes import iou, share_inside
 from fieldlens.core.detections import Detections
 from fieldlens.datasets import Sample
 
@@ -50,8 +50,13 @@ class Outcome:
 def match(sample: Sample, found: Detections) -> Outcome:
     found = found.best_first()
     overlaps = iou(found.xyxy, sample.boxes) * (found.class_ids[:, None] == sample.class_ids)
-    objects = _assign(overlaps, sample.difficult)
+    objects = _assign(overlaps * ~sample.is_crowd, sample.difficult)
     counted = ~np.append(sample.difficult, False)[objects]
+    for index in sample.crowds:  # a crowd excuses any number of detections of its class
+        is_within = share_inside(found.xyxy, sample.boxes[[index]])[:, 0] >= MATCH_IOU
+        counted &= (
+            (objects != UNMATCHED) | ~is_within | (found.class_ids != sample.class_ids[index])
+        )
     return Outcome(sample, found[counted], objects[counted])
 
 

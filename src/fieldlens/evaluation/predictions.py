@@ -1,6 +1,5 @@
 """Another tool's detections, from a COCO results file."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
@@ -11,9 +10,9 @@ import numpy as np
 from fieldlens.core.boxes import as_boxes
 from fieldlens.core.detections import Detections
 from fieldlens.core.errors import InputError
-from fieldlens.core.files import read_text
 from fieldlens.core.suppression import SCORE_FLOOR
 from fieldlens.datasets import Dataset, Sample
+from fieldlens.datasets.formats.parsing import read_json
 
 _GIVE_IDS = "add --ids with the COCO annotation file whose ids the results use"
 
@@ -47,10 +46,7 @@ def read_predictions(path: Path, ids: Path | None, dataset: Dataset) -> list[Det
 def _read_json(path: Path) -> Any:
     if not path.is_file():
         raise InputError(f"{path}: no such file")
-    try:
-        return json.loads(read_text(path))
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise InputError(f"{path}: not valid JSON: {error}") from None
+    return read_json(path)
 
 
 def _parse(row: Any, place: str) -> tuple[str, list[float]]:

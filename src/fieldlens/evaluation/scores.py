@@ -11,6 +11,7 @@ from fieldlens.core.arrays import Boxes, Flags, Floats, Indices, Size
 from fieldlens.core.boxes import area
 from fieldlens.core.detections import Detections
 from fieldlens.datasets import Sample
+from fieldlens.datasets.leaks import leak_warning
 from fieldlens.evaluation.average_precision import Measure, precision_tables
 from fieldlens.evaluation.confidence import choose_threshold
 from fieldlens.evaluation.matching import Outcome, match
@@ -26,9 +27,12 @@ def _share(boxes: Boxes, size: Size) -> Floats:
     return area(boxes) / math.prod(size)
 
 
+TINY_SHARE = 0.001
+"""Of the image's area."""
+
 _ALL = 0.0, 1e12
 _SIZES: dict[Measure, dict[str, tuple[float, float]]] = {
-    _share: {"tiny": (0, 0.001)},
+    _share: {"tiny": (0, TINY_SHARE)},
     _pixels: {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, 1e12), "all": _ALL},
 }
 
@@ -78,6 +82,12 @@ class Scores:
     """`[class, recall level]`, at IoU 0.5."""
     outcomes: list[Outcome]
     """Every image's detections, down to the lowest confidence."""
+    leaking: int = 0
+    """How many of the images share a source with training images."""
+
+    @property
+    def caveat(self) -> str:
+        return leak_warning(self.leaking, len(self.outcomes))
 
     @property
     def counts(self) -> Indices:
@@ -106,6 +116,7 @@ class Scores:
     def as_json(self) -> dict[str, Any]:
         return {
             "images": len(self.outcomes),
+            "leaking_images": self.leaking,
             "threshold": self.threshold,
             **asdict(self.overall),
             "count_mae": self.count_mae,

@@ -18,7 +18,7 @@ from fieldlens.core.images import Photo, encode_jpeg
 from fieldlens.core.parallel import usable_cores
 from fieldlens.core.progress import progress_bar
 from fieldlens.datasets import Dataset, Sample
-from fieldlens.datasets.writing import LABEL_FORMATS, with_suffix, write_labels
+from fieldlens.datasets.writing import check_format, with_suffix, write_labels
 from fieldlens.field.sources import find_images
 from fieldlens.runtime import Model, load
 
@@ -107,10 +107,7 @@ def _check_outputs(
 ) -> None:
     """Refuse to write over the user's photos, or over labels that someone may have corrected."""
     for label_format in labels:
-        if label_format not in LABEL_FORMATS:
-            raise InputError(
-                f"no label format {label_format!r}; choose from {', '.join(LABEL_FORMATS)}"
-            )
+        check_format(label_format)
         if any((out / label_format).glob("*")):
             raise InputError(f"{out / label_format}: already has labels; move them or change --out")
     folder = (out / "pictures").resolve()

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from fieldlens.core.errors import InputError
-from fieldlens.core.files import PathLike, walk_files
+from fieldlens.core.files import PathLike, shared_depth, walk_files
 from fieldlens.core.images import IMAGE_SUFFIXES
 
 
@@ -19,8 +19,7 @@ def find_images(sources: Sequence[PathLike], leave_out: Collection[Path]) -> dic
         raise InputError(f"{', '.join(map(str, sources))}: holds no images")
     if len(set(names.values())) == len(names):
         return {name: path for path, name in names.items()}
-    columns = zip(*(path.parts for path in names), strict=False)
-    shared = next(depth for depth, parts in enumerate(columns) if len(set(parts)) > 1)
+    shared = shared_depth(path.parts for path in names)
     # Sources on different Windows drives share nothing, and the drive becomes a folder's name.
     return {"/".join(part.strip(":\\") for part in path.parts[shared:]): path for path in names}
 

@@ -1,23 +1,12 @@
 """A training's report: one HTML file that needs nothing else."""
 
-import base64
 from collections.abc import Mapping, Sequence
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
+from fieldlens.core.pages import render
 from fieldlens.evaluation import Scores
 from fieldlens.evaluation.scores import COLUMNS, format_metric
 from fieldlens.reports.gallery import worst_false_alarms, worst_misses
 from fieldlens.reports.plots import History, draw_plots
-
-
-def render(template: str, **content: object) -> str:
-    environment = Environment(
-        loader=PackageLoader("fieldlens.reports", "."), autoescape=True, undefined=StrictUndefined
-    )
-    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    environment.filters["metric"] = format_metric
-    return environment.get_template(template).render(content)
 
 
 def training_report(
@@ -28,7 +17,9 @@ def training_report(
     departures: Sequence[str],
 ) -> str:
     return render(
+        "reports",
         "report.html",
+        metric=format_metric,
         title=title,
         scores=scores,
         columns=COLUMNS,

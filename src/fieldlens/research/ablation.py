@@ -12,6 +12,7 @@ from fieldlens.core.files import PathLike, make_folder, write_atomically
 from fieldlens.core.stored import dump_versioned, parse_versioned
 from fieldlens.datasets import Sample, read_dataset
 from fieldlens.datasets.layout import find_layout
+from fieldlens.datasets.leaks import leak_warning
 from fieldlens.datasets.preparing import TrainingData, digest_of, prepare_data
 from fieldlens.datasets.sizing import whole_frame
 from fieldlens.networks.cost import measure_cost
@@ -171,6 +172,7 @@ def _gather(
         "The intervals cover the luck of training, not of the choice of photos. One in twenty "
         "leaves out zero by chance.",
     ]
+    caveat = leak_warning(trials[0][0].leaking, len(readable))
     if trials[0][0].split == "val":
         method.append("There is no test split: the scored images also chose the weights.")
     if random := [
@@ -179,4 +181,4 @@ def _gather(
         if s.spec.recipe.backbone_weights == "random" and not s.start_from
     ]:
         method.append(f"From random weights: {'; '.join(random)}.")
-    return Findings(list(study.switches), rows, method)
+    return Findings(list(study.switches), rows, [caveat, *method] if caveat else method)

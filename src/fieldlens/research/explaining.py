@@ -13,7 +13,7 @@ from fieldlens.core.arrays import Floats, Pixels
 from fieldlens.core.boxes import rescale
 from fieldlens.core.drawing import draw_boxes, sheet, shrunk_to
 from fieldlens.core.errors import InputError
-from fieldlens.core.files import PathLike, make_folder, write_atomically
+from fieldlens.core.files import PathLike, make_folder, shared_depth, write_atomically
 from fieldlens.core.images import PhotoFile, encode_jpeg, size_of
 from fieldlens.datasets.writing import with_suffix
 from fieldlens.field.sources import find_images
@@ -45,7 +45,9 @@ def explain(
     for source, names in zip(sources, (e.model.names for e in explainers), strict=True):
         if class_name is not None and class_name not in names:
             raise InputError(f"{source}: has no class {class_name!r}, only {', '.join(names)}")
-    titles = ["photo", *(source.as_posix() for source in sources)]
+    # A long path would lose its end, which is what tells models apart.
+    shared = shared_depth(source.resolve().parts[:-1] for source in sources)
+    titles = ["photo", *("/".join(source.resolve().parts[shared:]) for source in sources)]
     result = Explained([], [])
     for name, path in zip(with_suffix(list(named), ".heat.jpg"), named.values(), strict=True):
         try:

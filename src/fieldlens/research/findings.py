@@ -87,6 +87,7 @@ class Findings:
             is_baseline = result is self.rows[0]
             yield record | {
                 "verdict": "" if is_baseline else verdict(self.difference(result, "ap50_95")),
+                "leaking_images": result.trials[0].leaking,
                 "best_epoch": round(result.best_epoch, 1),
                 "parameters": result.cost.parameters,
                 "gflops": round(result.cost.gflops, 2),

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from fieldlens.core.files import csv_rows, make_folder, replacing, write_atomically
+from fieldlens.core.pages import render
 from fieldlens.datasets import Sample
 from fieldlens.evaluation.scores import HEADLINE
 from fieldlens.reports.disagreements import draw_disagreements
-from fieldlens.reports.page import render
 from fieldlens.reports.plots import overlaid_curves
 from fieldlens.reports.tables import as_latex, as_markdown
 from fieldlens.research.findings import Findings
@@ -48,7 +48,9 @@ def publish(findings: Findings, samples: Sequence[Sample], folder: Path) -> None
         pictures[result.row.label] = draw_disagreements(samples, pair)
         write_atomically(folder / f"detections/row{number}.jpg", pictures[result.row.label])
     parts = {"tables": tables, "notes": notes, "curves": figures["svg"], "pictures": pictures}
-    write_atomically(folder / "table.html", render("study.html", key=_PICTURE_NOTE, **parts))
+    write_atomically(
+        folder / "table.html", render("reports", "study.html", key=_PICTURE_NOTE, **parts)
+    )
 
 
 def _write_csv(path: Path, records: Sequence[Mapping[str, object]]) -> None:

@@ -29,6 +29,7 @@ class Trial:
     """The epoch and the figures of each validation during training."""
     boxes: dict[str, list[list[float]]]
     """By image: each confident box, and the index of the object that it found or -1."""
+    leaking: int = 0
 
     @property
     def best_epoch(self) -> float:
@@ -51,6 +52,7 @@ def judge(run: Run, data: PathLike, split: str) -> Trial:
         {name: getattr(scores.overall, name) or 0.0 for name in HEADLINE},
         [{name: float(row[name]) for name in ("epoch", *HEADLINE)} for row in validations],
         {o.sample.name: np.c_[o.found.xyxy, o.objects].round(1).tolist() for o in confident},
+        scores.leaking,
     )
     write_atomically(path, dump_versioned(FORMAT_VERSION, asdict(trial)))
     return trial

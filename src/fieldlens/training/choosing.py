@@ -9,7 +9,7 @@ from typing import Any
 from fieldlens.core.errors import InputError
 from fieldlens.datasets.anchors import fit_anchors
 from fieldlens.datasets.preparing import TrainingData
-from fieldlens.datasets.sizing import choose_crop, choose_head_levels, whole_frame
+from fieldlens.datasets.sizing import choose_crop, choose_head_levels, choose_minutes, whole_frame
 from fieldlens.networks.coding import ANCHORS_PER_CELL
 from fieldlens.training.run_folder import SETTINGS, Run
 from fieldlens.training.settings import Settings
@@ -101,7 +101,7 @@ def _fitted_architecture(data: TrainingData, spec: Architecture) -> Architecture
 
 def _fitted_recipe(data: TrainingData, recipe: Recipe) -> Recipe:
     if not (recipe.minutes or recipe.epochs or recipe.steps):
-        recipe = replace(recipe, minutes=min(max(3, round(len(data.train) / 100)), 20))
+        recipe = replace(recipe, minutes=choose_minutes(len(data.train)))
         log.info("no --minutes or --epochs given: training for %d minutes", recipe.minutes)
     recipe = replace(recipe, crop=recipe.crop or choose_crop(data.sizes))
     if recipe.optimiser == "auto":

@@ -39,7 +39,7 @@ def finish_run(
     exported = load(draft, streams=usable_cores())
     draft.unlink()
     found, _ = detect_samples(exported, data.val)
-    scores = score(list(found), list(found.values()), data.names)
+    scores = replace(score(list(found), list(found.values()), data.names), leaking=data.leaking)
     save_model(graph, replace(info, threshold=scores.threshold), run.model_file)
 
     facts = {

@@ -46,7 +46,7 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
 ) -> Run:
-    """Train a detector on a YOLO or VOC data set, and write the run to `out`.
+    """Train a detector on a labelled data set, and write the run to `out`.
 
     `minutes` is wall time; `epochs` and `steps` give the same result for the same `seed` on a CPU.
     `size` is the long side that images are resized to. `settings` and the TOML file `config`
@@ -75,7 +75,8 @@ def train(
         chosen = new_settings(options, changes, start)
     hardware, recipe = choose_hardware(device), chosen.spec.recipe
     learnt = record["trained_before"] if record else start.trained_on if start else ()
-    prepared = prepare_data(data, recipe.size, learnt, adapts=recipe.auto_scale)
+    held_out = run.read(SPLIT)["val"] if record and (run.path / SPLIT).exists() else ()
+    prepared = prepare_data(data, recipe.size, learnt, adapts=recipe.auto_scale, held_out=held_out)
     if record and record["data_digest"] != prepared.digest():
         raise InputError(f"{data}: not the images and labels that {out} was started on")
     chosen = replace(chosen, spec=fitted_to(prepared, chosen.spec))

@@ -5,20 +5,20 @@ from pathlib import Path
 
 import numpy as np
 
-from fieldlens.core.arrays import Size
-from fieldlens.core.boxes import as_boxes, sides
+from fieldlens.core.boxes import sides
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import read_text
-from fieldlens.datasets.dataset import Labels, Sample
+from fieldlens.datasets.dataset import Sample
+from fieldlens.datasets.formats.marks import Marks
 
-CLASS_FILES = ("classes.txt", "classes.names", "obj.names", "labels.txt")
+CLASS_FILES = ("classes.txt", "classes.names", "obj.names", "labels.txt", "_darknet.labels")
 
 _SLACK = 0.05
 
 
-def read_labels(path: Path, size: Size, names: Sequence[str]) -> Labels:
+def read_marks(path: Path, names: Sequence[str]) -> Marks:
     """Read boxes, or polygons as their boxes. With no `names`, a class is named by its number."""
-    boxes, class_names = [], []
+    marks = Marks(is_relative=True)
     for number, line in enumerate(read_text(path).splitlines(), 1):
         if not line.strip():
             continue
@@ -28,11 +28,9 @@ def read_labels(path: Path, size: Size, names: Sequence[str]) -> Labels:
                 raise ValueError(f"class {class_id}, but only {len(names)} classes are named")
         except ValueError as error:
             raise InputError(f"{path}, line {number}: {error}") from None
-        boxes.append(box)
-        class_names.append(names[class_id] if names else str(class_id))
-    return Labels(
-        as_boxes(np.reshape(boxes, (-1, 4)) * (size * 2)), class_names, [False] * len(boxes)
-    )
+        marks.boxes.append(box)
+        marks.names.append(names[class_id] if names else str(class_id))
+    return marks
 
 
 def read_class_names(path: Path) -> tuple[str, ...]:
@@ -45,6 +43,8 @@ def read_class_names(path: Path) -> tuple[str, ...]:
 
 
 def format_labels(sample: Sample) -> str:
+    """YOLO has no mark for a crowd, and would make one giant object of it."""
+    sample = sample.without_crowds()
     boxes = sample.boxes.astype(float) / (sample.size * 2)
     rows = np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, sides(boxes)])
     return "".join(

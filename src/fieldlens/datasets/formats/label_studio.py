@@ -1,0 +1,107 @@
+"""Label Studio's JSON and JSON-MIN: a list of tasks, with shapes in percent of the image."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from fieldlens.datasets.formats.marks import (
+    Entry,
+    Index,
+    Marks,
+    Point,
+    around_ellipse,
+    number,
+    rectangle,
+    turned,
+)
+from fieldlens.datasets.formats.parsing import reading
+
+_GEOMETRY = {"x", "points", "rle"}
+
+
+def is_label_studio(content: Any) -> bool:
+    first = content[0] if isinstance(content, list) and content else None
+    return isinstance(first, dict) and bool(
+        {"annotation_id", "annotator"} & first.keys()
+        or ("data" in first and {"annotations", "completions"} & first.keys())
+    )
+
+
+def read_index(tasks: Any, path: Path) -> Index:
+    entries = {}
+    for count, task in enumerate(tasks, 1):
+        with reading(path, f"task {count}"):
+            image, marks = _image_of(task), _full(task) if "data" in task else _minimal(task)
+            if marks and image in entries:  # JSON-MIN repeats a task for each annotator
+                marks.doubts.append(("several annotations", "in several rows"))
+            entries[image] = Entry(image, marks)
+    return Index("label-studio", list(entries.values()))
+
+
+def _image_of(task: dict[str, Any]) -> str:
+    data = task.get("data", task)
+    texts = (value for value in data.values() if isinstance(value, str) and "/" in value)
+    address = str(data.get("image") or next(texts, ""))
+    # Local storage names its file in the query, and a cloud's query is a signature.
+    name = unquote(address.partition("?d=")[2] or address.partition("?")[0])
+    upload = str(task.get("file_upload") or "")
+    if not (name or upload):
+        raise ValueError("names no image")
+    return name if "." in name.rpartition("/")[2] else upload or name
+
+
+def _full(task: dict[str, Any]) -> Marks | None:
+    done = [
+        a
+        for a in task.get("annotations") or task.get("completions") or ()
+        if not a.get("was_cancelled")
+    ]
+    if not done:
+        return None
+    chosen = max(done, key=lambda a: (bool(a.get("ground_truth")), str(a.get("updated_at"))))
+    # A shape and its label may be two results with one id.
+    regions: defaultdict[object, dict[str, Any]] = defaultdict(dict)
+    for count, result in enumerate(chosen["result"]):
+        regions[result.get("id") or count] |= result | result.get("value", {})
+    marks = _marks(list(regions.values()))
+    if len(done) > 1 and not chosen.get("ground_truth"):
+        marks.doubts.append(("several annotations", f"{len(done)} of them"))
+    return marks
+
+
+def _minimal(task: dict[str, Any]) -> Marks | None:
+    lists = (value for value in task.values() if isinstance(value, list))
+    regions = [region for some in lists for region in some if isinstance(region, dict)]
+    return _marks(regions) if regions or task.get("annotation_id") else None
+
+
+def _marks(regions: list[dict[str, Any]]) -> Marks:
+    marks = Marks()
+    for region in (region for region in regions if _GEOMETRY & region.keys()):
+        marks.size = number(region["original_width"]), number(region["original_height"])
+        names = [name for key in region if key.endswith("labels") for name in region[key]]
+        if outline := _outline(region, marks.size[0] / 100, marks.size[1] / 100):
+            marks.add(names[0] if names else "object", outline)
+        else:
+            marks.pass_over("brush" if "rle" in region else "keypoint")
+    return marks
+
+
+def _outline(region: dict[str, Any], across: float, down: float) -> list[Point]:
+    """`across` and `down` are the pixels in one percent."""
+    if "points" in region:
+        return [(number(x) * across, number(y) * down) for x, y in region["points"]]
+    if not {"height", "radiusX"} & region.keys():
+        return []
+    x, y, degrees = (
+        number(region["x"]) * across,
+        number(region["y"]) * down,
+        number(region.get("rotation") or 0),
+    )
+    if "radiusX" in region:
+        return around_ellipse(
+            x, y, number(region["radiusX"]) * across, number(region["radiusY"]) * down, degrees
+        )
+    corners = rectangle(x, y, number(region["width"]) * across, number(region["height"]) * down)
+    return turned(corners, degrees, (x, y))

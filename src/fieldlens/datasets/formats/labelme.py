@@ -1,0 +1,68 @@
+"""LabelMe labels: a JSON file an image, which points at that image."""
+
+import json
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fieldlens.datasets.dataset import Sample
+from fieldlens.datasets.formats.marks import Marks, around_ellipse, number
+from fieldlens.datasets.formats.parsing import read_json, reading
+
+_ENCLOSING = "rectangle", "polygon", "mask", "rotation", "oriented_rectangle"
+
+
+def read_marks(path: Path) -> Marks:
+    return marks_in(read_json(path), path)
+
+
+def marks_in(content: Any, path: Path) -> Marks:
+    with reading(path):
+        if not isinstance(content, dict) or "shapes" not in content:
+            raise ValueError("not LabelMe, which has a list of 'shapes'")
+        width, height = (number(content.get(key) or 0) for key in ("imageWidth", "imageHeight"))
+        marks, shapes = Marks((width, height)), list(content["shapes"])
+    for count, shape in enumerate(shapes, 1):
+        with reading(path, f"shape {count}"):
+            kind, points = shape.get("shape_type") or "polygon", shape["points"]
+            if kind == "circle":
+                centre, rim = (list(map(number, point)) for point in points)
+                radius = math.dist(centre, rim)
+                kind, points = "rectangle", around_ellipse(centre[0], centre[1], radius, radius)
+            if kind in _ENCLOSING:
+                flags = shape | (shape.get("flags") or {})
+                marks.add(
+                    shape["label"], points, bool(flags.get("difficult")), bool(flags.get("iscrowd"))
+                )
+            else:
+                marks.pass_over(kind)
+    return marks
+
+
+def format_labels(sample: Sample, names: Sequence[str], folder: Path) -> str:
+    """The text of a label file that is to lie in `folder`."""
+    image, folder = sample.path.resolve(), folder.resolve()
+    shapes = [
+        {
+            "label": names[class_id],
+            "points": box.astype(float).round(2).reshape(2, 2).tolist(),
+            "group_id": None,
+            "shape_type": "rectangle",
+            "flags": {"iscrowd" if is_crowd else "difficult": True} if is_difficult else {},
+        }
+        for box, class_id, is_difficult, is_crowd in zip(
+            sample.boxes, sample.class_ids, sample.difficult, sample.is_crowd, strict=True
+        )
+    ]
+    content: dict[str, object] = {
+        "version": "5.0.1",
+        "flags": {},
+        "shapes": shapes,
+        "imagePath": os.path.relpath(image, folder) if image.drive == folder.drive else str(image),
+        "imageData": None,
+        "imageHeight": sample.size[1],
+        "imageWidth": sample.size[0],
+    }
+    return json.dumps(content, indent=2)

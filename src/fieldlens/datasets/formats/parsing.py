@@ -1,0 +1,46 @@
+"""JSON and XML within limits, and errors that name their place."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+from fieldlens.core.errors import InputError
+from fieldlens.core.files import read_text
+
+MAX_INDEX_BYTES = 512 << 20
+"""For a file that holds a whole data set's labels, or an image. COCO's largest has 450 MB."""
+
+
+def read_json(path: Path) -> Any:
+    text = read_text(path, MAX_INDEX_BYTES)
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid JSON: {error}") from None
+
+
+def parse_xml(text: str, path: Path) -> ElementTree.Element:
+    if "<!ENTITY" in text:
+        raise InputError(f"{path}: declares XML entities, which no labelling tool does")
+    try:
+        return ElementTree.fromstring(text.lstrip())
+    except (ElementTree.ParseError, ValueError) as error:
+        raise InputError(f"{path}: not valid XML: {error}") from None
+
+
+@contextmanager
+def reading(path: Path, place: str = "") -> Iterator[None]:
+    """Turn whatever a wrongly shaped record raises into one message."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError, IndexError, OverflowError) as error:
+        cause = f"lacks {error}" if isinstance(error, KeyError) else str(error)
+        cause = (
+            cause if isinstance(error, KeyError | ValueError) else f"has the wrong form ({cause})"
+        )
+        raise InputError(f"{path}{place and ', '}{place}: {cause}") from None

@@ -1,0 +1,130 @@
+"""A CSV with a row for each box."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from fieldlens.core.errors import InputError
+from fieldlens.core.files import read_text
+from fieldlens.datasets.formats.marks import Entry, Index, Marks, Point, is_true, number, rectangle
+from fieldlens.datasets.formats.parsing import MAX_INDEX_BYTES, reading
+
+_HEADINGS = {
+    "image": r"(image|img|photo)?(file)?(name|path)|image(id|file)?|img|file|photo|文件名|图片",
+    "class": r"(class|label|category)(name)?|类别|标签",
+    "class id": r"(class|label|category)id",
+    "x1": r"xmin|x1|left|minx",
+    "y1": r"ymin|y1|top|miny",
+    "x2": r"xmax|x2|right|maxx",
+    "y2": r"ymax|y2|bottom|maxy",
+    "x": r"(bbox)?x",
+    "y": r"(bbox)?y",
+    "cx": r"cx|xc|xcent(er|re)|cent(er|re)x",
+    "cy": r"cy|yc|ycent(er|re)|cent(er|re)y",
+    "w": r"w|bboxw(idth)?",
+    "h": r"h|bboxh(eight)?",
+    "width": r"width",
+    "height": r"height",
+    "image width": r"(image|img)w(idth)?",
+    "image height": r"(image|img)h(eight)?",
+    "split": r"split|subset|set",
+    "difficult": r"difficult",
+    "crowd": r"iscrowd",
+    "score": r"score|conf(idence)?",
+}
+_BOX_FORMS = (
+    ("x1", "y1", "x2", "y2"),
+    ("cx", "cy", "w", "h"),
+    ("x1", "y1", "w", "h"),
+    ("x", "y", "w", "h"),
+)
+_WITHOUT_HEADER = {name: at for at, name in enumerate(("image", "x1", "y1", "x2", "y2", "class"))}
+_TITLE_ROWS = 10
+
+
+def read_index(path: Path, *, is_asked_for: bool) -> Index | None:
+    """None for a table of something else, or of a detector's results, unless it was asked for."""
+    text = read_text(path, MAX_INDEX_BYTES)
+    found = next(_headers(text), None)
+    if not found or ("score" in found[2] and not is_asked_for):
+        if is_asked_for:
+            raise InputError(f"{path}: needs columns such as image, class, xmin, ymin, xmax, ymax")
+        return None
+    delimiter, skipped, columns = found
+    entries: dict[tuple[str, str], Marks] = {}
+    rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
+    try:
+        for cells in islice(rows, skipped, None):
+            row = {
+                name: cells[at].strip() if at < len(cells) else "" for name, at in columns.items()
+            }
+            if any(row.values()) and _columns(cells) != columns:  # joined files repeat the header
+                with reading(path, f"line {rows.line_num}"):
+                    _add(
+                        entries.setdefault((row["image"], row.get("split", "")), Marks()),
+                        row,
+                        delimiter,
+                    )
+    except csv.Error as error:
+        raise InputError(f"{path}, line {rows.line_num}: {error}") from None
+    largest = max((max(box) for marks in entries.values() for box in marks.boxes), default=2)
+    for marks in entries.values():
+        marks.is_relative = largest < 1.5
+    return Index("csv", [Entry(image, marks, split) for (image, split), marks in entries.items()])
+
+
+def _headers(text: str) -> Iterator[tuple[str, int, dict[str, int]]]:
+    """Delimiters that make sense of the text, with the rows before the boxes and the columns."""
+    for delimiter in ",;\t|":
+        lines = (line[:10_000] for line in text[:100_000].splitlines()[:_TITLE_ROWS])
+        for count, cells in enumerate(next(csv.reader([x], delimiter=delimiter)) for x in lines):
+            if columns := _columns(cells):
+                yield delimiter, count + 1, columns
+            elif len(cells) == 6 and re.fullmatch(
+                r".+\.[a-zA-Z]+(\n[\d.]+){4}\n.+", "\n".join(cells)
+            ):
+                yield delimiter, count, _WITHOUT_HEADER
+
+
+def _columns(cells: list[str]) -> dict[str, int]:
+    """Where each known column is, if these cells are a header."""
+    if any(cell.strip().isdecimal() for cell in cells):
+        return {}
+    words = [re.sub(r"\(.*\)|[\W_]", "", cell.lower()) for cell in cells]
+    columns = {
+        name: at
+        for at, word in reversed(list(enumerate(words)))
+        for name, pattern in _HEADINGS.items()
+        if re.fullmatch(pattern, word) and word != "name"
+    }
+    if "name" in words:
+        columns.setdefault("class" if "image" in columns else "image", words.index("name"))
+    # Width and height are the box's, unless the box is told without them.
+    is_told = any(columns.keys() >= set(form) for form in _BOX_FORMS)
+    for word, own in (("width", "w"), ("height", "h")):
+        if word in columns:
+            columns.setdefault(f"image {word}" if is_told else own, columns.pop(word))
+    has_box = any(columns.keys() >= set(form) for form in _BOX_FORMS)
+    return columns if has_box and "image" in columns else {}
+
+
+def _add(marks: Marks, row: dict[str, str], delimiter: str) -> None:
+    form = next(form for form in _BOX_FORMS if row.keys() >= set(form))
+    cells, name = [row[key] for key in form], row.get("class", row.get("class id", "object"))
+    if not row["image"]:
+        raise ValueError("names no image")
+    marks.size = number(row.get("image width") or 0), number(row.get("image height") or 0)
+    if not any(cells):  # an image with nothing in it
+        return
+    for cell in cells:
+        if delimiter != ";" and re.fullmatch(r"[1-9]\d?,\d{3}", cell):
+            raise ValueError(f"the comma in {cell} could mark thousands or decimals")
+    x, y, third, fourth = map(number, cells)
+    x, y = (x - third / 2, y - fourth / 2) if form[0] == "cx" else (x, y)
+    outline: list[Point] = (
+        [(x, y), (third, fourth)] if form[2] == "x2" else rectangle(x, y, third, fourth)
+    )
+    marks.add(name, outline, is_true(row.get("difficult")), is_true(row.get("crowd")))

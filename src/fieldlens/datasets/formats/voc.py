@@ -1,0 +1,63 @@
+"""Pascal VOC labels: an XML file an image, with corners in pixels."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from fieldlens.core.files import read_text
+from fieldlens.datasets.dataset import Sample
+from fieldlens.datasets.formats.marks import Marks, is_true, number
+from fieldlens.datasets.formats.parsing import parse_xml, reading
+
+_CORNERS = "xmin", "ymin", "xmax", "ymax"
+
+
+def read_marks(path: Path) -> Marks:
+    root = parse_xml(read_text(path), path)
+    with reading(path):
+        if root.tag != "annotation":
+            raise ValueError(f"not Pascal VOC, which starts with <annotation> and not <{root.tag}>")
+        marks = Marks((_number(root, "size", "width", "0"), _number(root, "size", "height", "0")))
+        for count, element in enumerate(root.findall("object"), 1):
+            if not (name := element.findtext("name", "")).strip():
+                raise ValueError(f"object {count} has no <name>")
+            x1, y1, x2, y2 = (_number(element, "bndbox", tag) for tag in _CORNERS)
+            flags = (is_true(element.findtext(tag)) for tag in ("difficult", "iscrowd"))
+            marks.add(name, [(x1, y1), (x2, y2)], *flags)
+    return marks
+
+
+def format_labels(sample: Sample, names: Sequence[str]) -> str:
+    root = Element("annotation")
+    _add(root, folder=sample.path.parent.name, filename=sample.path.name)
+    _add(SubElement(root, "size"), width=sample.size[0], height=sample.size[1], depth=3)
+    for index, box in enumerate(sample.boxes.tolist()):
+        element, name = SubElement(root, "object"), names[sample.class_ids[index]]
+        _add(
+            element,
+            name=name,
+            pose="Unspecified",
+            truncated=0,
+            difficult=int(sample.difficult[index]),
+        )
+        if index in sample.crowds:
+            _add(element, iscrowd=1)
+        corners = (f"{value:.2f}".rstrip("0").rstrip(".") for value in box)
+        _add(SubElement(element, "bndbox"), **dict(zip(_CORNERS, corners, strict=True)))
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="unicode") + "\n"
+
+
+def _number(element: Element, group: str, tag: str, default: str = "") -> float:
+    parent = element.find(group)  # a path in one call takes ten times as long
+    text = "" if parent is None else parent.findtext(tag, "").strip()
+    try:
+        return number(text or default)
+    except ValueError as error:
+        raise ValueError(f"<{group}/{tag}>: {error}") from None
+
+
+def _add(parent: Element, **children: object) -> None:
+    for tag, value in children.items():
+        SubElement(parent, tag).text = str(value)

@@ -1,0 +1,73 @@
+"""What can be wrong with a data set."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+log = logging.getLogger(__name__)
+
+FAULTS = {
+    "unreadable image": "images that cannot be read are left out",
+    "missing image": "labels whose image is missing are left out",
+    "unreadable labels": "label files that cannot be read",
+    "unlabelled": "images with no labels are left out; an empty .txt file marks one as empty",
+    "duplicate box": "objects that are labelled twice",
+    "empty box": "boxes with no area",
+    "similar classes": "class names that differ only by case or spaces",
+}
+DOUBTS = {
+    "taken as empty": "images with no label file are taken as empty",
+    "not a box": "shapes that enclose nothing, such as points and lines, are left out",
+    "several annotations": "images labelled more than once have their latest labels read",
+    "listed twice": "images listed in two splits are kept in one",
+    "past the edge": "boxes that reach well past the image are cut to it",
+    "unsure rotation": "photos that EXIF turns, whose labels do not tell which way they were seen",
+    "sliver": "boxes under 2 px across, or over 20 times as long as wide",
+    "retake": "images that show the same scene as one in another split",
+}
+"""Each kind, with what is said of it. A doubt may well be as it should."""
+
+_NAMED = 3
+
+
+class Problem(NamedTuple):
+    kind: str
+    file: str
+    detail: str = ""
+
+    @property
+    def message(self) -> str:
+        return (
+            f"{self.file}{self.detail}"
+            if self.detail[:1] in ",:"
+            else f"{self.file}: {self.detail}"
+        )
+
+    @property
+    def is_fault(self) -> bool:
+        return self.kind in FAULTS
+
+    @staticmethod
+    def of(kind: str, file: object, error: object) -> "Problem":
+        """From an error whose message begins with the file."""
+        return Problem(kind, str(file), str(error).removeprefix(str(file)))
+
+
+def by_kind(problems: Iterable[Problem]) -> dict[str, list[Problem]]:
+    """Faults first."""
+    found = defaultdict(list)
+    for problem in problems:
+        found[problem.kind].append(problem)
+    return {kind: found[kind] for kind in FAULTS | DOUBTS if kind in found}
+
+
+def summary(problems: list[Problem], shown: int = _NAMED) -> str:
+    """Of problems of one kind."""
+    lines = [problem.message for problem in problems[:shown]] + ["..."] * (len(problems) > shown)
+    return "\n  ".join([f"{(FAULTS | DOUBTS)[problems[0].kind]} ({len(problems)}):", *lines])
+
+
+def report(problems: Iterable[Problem]) -> None:
+    for kind, some in by_kind(problems).items():
+        log.log(logging.INFO if kind == "taken as empty" else logging.WARNING, summary(some))
