@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+import fieldlens
 from fieldlens.core.parallel import map_ahead, usable_cores
 
 SIDE, BOXES, COPY_EVERY = 640, 12, 50
@@ -76,4 +78,9 @@ def measure(folder: Path) -> dict[str, Any]:
 def measure_made(folder: Path, count: int) -> dict[str, Any]:
     if not (folder / "classes.txt").exists():
         make(folder, count)
-    return measure(folder) | {"planted": count // COPY_EVERY}
+    result = measure(folder) | {"planted": count // COPY_EVERY}
+    for label_format in ("voc", "coco", "labelme"):
+        with tempfile.TemporaryDirectory(dir=folder.parent) as converted:
+            fieldlens.convert(folder, converted, to=label_format)
+            result[f"open_{label_format}_seconds"] = timed("-c", OPEN, converted)[0]
+    return result

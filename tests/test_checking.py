@@ -171,7 +171,7 @@ def test_check_lists_every_problem_and_changes_nothing(cli, tmp_path):
     assert result["classes"] == {"<b>pear": 3, "<b>Pear": 1, "pear": 1}
     assert sorted((problem["file"], problem["kind"]) for problem in result["problems"]) == [
         *((".", "similar classes"), ("a.jpg", "duplicate box"), ("b.jpg", "sliver")),
-        *(("c.txt", "unreadable labels"), ("d.jpg", "unreadable image"), ("f.jpg", "empty box")),
+        *(("c.txt", "unreadable labels"), ("d.jpg", "unreadable image"), ("f.jpg", "sliver")),
         *(("g.jpg", "unlabelled"), ("h.jpg", "unreadable image"), ("z.xml", "missing image")),
     ]
     assert "c.txt, line 1" in cli("check", data, "--out", tmp_path)[1]

@@ -124,6 +124,12 @@ def test_the_recorded_size_tells_that_boxes_were_drawn_unrotated(tmp_path, file)
     assert only_box(lay_out(tmp_path, {file: text})) == [15, 20, 35, 40]
 
 
+def test_accents_match_however_they_are_composed(tmp_path):
+    rows = "image,class,x1,y1,x2,y2\npoir\u00e9.jpg,\u00e9,1,2,3,4\npoir\u00e9.jpg,e\u0301,5,6,7,8"
+    dataset = read_dataset(lay_out(tmp_path, {"poire\u0301.jpg": None, "x.csv": rows}))
+    assert dataset.counts()["classes"] == {"\u00e9": 2}
+
+
 def test_a_turned_box_is_read_as_the_box_around_it(tmp_path):
     shape = 'box xtl="20" ytl="15" xbr="40" ybr="35" rotation="45"'
     reach = 10 * math.sqrt(2)
@@ -190,6 +196,12 @@ def test_a_broken_test_index_does_not_stop_training(tmp_path):
         read_dataset(tmp_path)
 
 
+def test_other_json_beside_a_photo_is_not_its_labels(tmp_path):
+    files = {"a.jpg": None, "a.txt": LINE, "b.jpg": None, "b.json": '{"gps": [1, 2]}'}
+    dataset = read_dataset(lay_out(tmp_path, files | {"c.jpg": None, "c.json": labelme()}))
+    assert [one.name for one in dataset.samples] == ["a.jpg", "c.jpg"]
+
+
 def test_a_detectors_results_are_not_taken_for_labels(tmp_path):
     results = "image,class,score,x1,y1,x2,y2\nb.jpg,pear,0.9,1,2,30,40"
     lay_out(tmp_path, {"a.jpg": None, "a.txt": LINE, "b.jpg": None, "detections.csv": results})
@@ -237,6 +249,8 @@ def test_nothing_is_left_out_in_silence(tmp_path, caplog, files, kinds):
         ({"a.json": labelme()[:-5]}, "a.json: not valid JSON.*line 1"),
         ({"a.json": '{"shapes": [{"label": "x"}]}'}, "a.json, shape 1: lacks 'points'"),
         ({"x.xml": cvat('box xtl="1"')}, "x.xml, image a.jpg: lacks 'ytl'"),
+        ({"x.csv": CSV.replace("class", "species")}, "rename the one of species"),
+        ({"x.json": coco(categories=[(7, None)])}, "annotation 1: object 1 has no class"),
         ({"x.csv": CSV + "a.jpg,100,50,梨,1,2,wide,4"}, "x.csv, line 3: expected a number"),
         ({"x.csv": CSV + 'a.jpg,100,50,梨,1,2,"1,024",4'}, "line 3: the comma in 1,024"),
         ({"x.csv": CSV + "a.jpg,100,50,,1,2,3,4"}, "line 3: object 2 has no class"),

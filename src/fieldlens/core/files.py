@@ -35,7 +35,8 @@ def decode_text(content: bytes, source: object) -> str:
 
     # Taken in this order: on a file as short as one class name, a ranking misreads even UTF-8.
     encodings = ["utf_8", "utf_16", "gb18030"]
-    matches = from_bytes(content, cp_isolation=encodings, threshold=math.inf)
+    # With no ranking wanted, the sample that it is made from can be small.
+    matches = from_bytes(content, 1, 16, math.inf, encodings, preemptive_behaviour=False)
     if not matches:
         raise InputError(f"{source}: not UTF-8, UTF-16 or GBK text; save it as UTF-8")
     return str(min(matches, key=lambda match: encodings.index(match.encoding)))

@@ -3,6 +3,7 @@
 import base64
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from fieldlens.core.images import IMAGE_SUFFIXES
 from fieldlens.datasets.archives import scratch_folder
 from fieldlens.datasets.formats import coco, cvat, label_studio, labelme, table
 from fieldlens.datasets.formats.marks import Entry, Index, Marks
-from fieldlens.datasets.formats.parsing import read_json, reading
+from fieldlens.datasets.formats.parsing import head_of, read_json, reading
 from fieldlens.datasets.problems import Problem
 from fieldlens.datasets.split_names import first_split
 
@@ -69,8 +70,7 @@ class Indexes:
         suffix = file.suffix.lower()
         if suffix == ".csv":
             return table.read_index(file, is_asked_for=is_asked_for)
-        with file.open("rb") as stream:
-            is_likely = _TELLTALES[suffix].search(stream.read(1 << 16).replace(b"\0", b""))
+        is_likely = _TELLTALES[suffix].search(head_of(file))
         if is_likely and suffix == ".xml":
             return cvat.read_index(file)
         content = read_json(file) if suffix == ".json" and (is_likely or is_asked_for) else None
@@ -124,7 +124,7 @@ class Indexes:
 
     def _locate(self, name: str, file: Path, split: str | None) -> Path | None:
         """The image that shares most of the path's end; then the nearest to the file."""
-        parts = [part.casefold() for part in PureWindowsPath(name).parts] or [""]
+        parts = [_folded(part) for part in PureWindowsPath(name).parts] or [""]
         bare = _UPLOAD_PREFIX.sub("", parts[-1])
         found = self._by_name.get(parts[-1]) or self._by_name.get(bare, [])
         if len(found) != 1:
@@ -136,7 +136,7 @@ class Indexes:
             return found[0] if found else None
 
         def fitness(image: Path) -> tuple[int, bool, int]:
-            own = [part.casefold() for part in image.parts]
+            own = [_folded(part) for part in image.parts]
             ending = shared_depth([own[::-1], parts[::-1]])
             is_in_split = first_split(image.relative_to(self.root).parts[:-1]) == split
             return ending, is_in_split, shared_depth([image.parts, file.parts])
@@ -150,13 +150,18 @@ class Indexes:
     def _by_name(self) -> dict[str, list[Path]]:
         found = defaultdict(list)
         for image in self.images:
-            found[image.name.casefold()].append(image)
-            found[image.stem.casefold()].append(image)
+            found[_folded(image.name)].append(image)
+            found[_folded(image.stem)].append(image)
         return found
 
     @cached_property
     def _scratch(self) -> Path:
         return scratch_folder()
+
+
+def _folded(name: str) -> str:
+    """Windows ignores case, and a Mac splits accents from their letters."""
+    return unicodedata.normalize("NFC", name.casefold())
 
 
 def _differ(first: Marks, second: Marks) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fieldlens.datasets.formats import yolo
+from fieldlens.datasets.formats.parsing import head_of
 from fieldlens.datasets.indexes import Listing
 from fieldlens.datasets.layout import LABEL_FOLDER, Layout
 from fieldlens.datasets.problems import Problem
@@ -43,12 +44,14 @@ def pair_up(layout: Layout, split: str, problems: list[Problem]) -> Iterator[Pai
             [p for stem, p in by_stem.items() if stem.casefold() not in stems], folder
         )
         by_stem = {stem.casefold(): path for stem, path in by_stem.items()} | by_stem
-        pairs = []
+        kinds = (path.suffix.lower() for stem, path in by_stem.items() if stem in stems)
+        has_others, pairs = any(kind != ".json" for kind in kinds), []
         for image in sorted(images, key=lambda path: path.name):
             own = by_stem.get(stem := image.stem) or by_stem.get(stem.casefold())
             listing = layout.indexes.listings.get(image)
-            is_sidecar = listing and own and own.suffix.lower() == ".json"
-            pairs.append(Pair(image, listing if is_sidecar else own or listing, names))
+            if own and (listing or has_others) and own.suffix.lower() == ".json":
+                own = own if b'"shapes"' in head_of(own) else None
+            pairs.append(Pair(image, own or listing, names))
         yield from _usable(pairs, _EMPTY_SHARE[split], problems)
 
 
@@ -93,8 +96,7 @@ def _orphans(files: list[Path], image_folder: Path) -> Iterator[Problem]:
     for path in files:
         # JSON and CVAT's XML are the indexes' business, and beside the images text may be anything.
         if path.suffix.lower() == ".xml":
-            with path.open("rb") as file:
-                is_label = b"<annotation>" in file.read(1000).replace(b"\0", b"")
+            is_label = re.search(rb"<annotation[\s>]", head_of(path)) is not None
         else:
             is_label = path.suffix.lower() == ".txt" and path.parent != image_folder
         if is_label and path.name not in yolo.CLASS_FILES:

@@ -13,7 +13,6 @@ FAULTS = {
     "unreadable labels": "label files that cannot be read",
     "unlabelled": "images with no labels are left out; an empty .txt file marks one as empty",
     "duplicate box": "objects that are labelled twice",
-    "empty box": "boxes with no area",
     "similar classes": "class names that differ only by case or spaces",
 }
 DOUBTS = {

@@ -42,7 +42,7 @@ def read_dataset(data: PathLike | Layout, splits: Collection[str] = SPLITS) -> D
         if problem.kind == "unreadable labels":
             raise InputError(problem.message)
     if not dataset.samples:
-        cause = f"; {dataset.unreadable[0]}" if dataset.unreadable else ""
+        cause = "".join(f" ({p.kind}: {p.message})" for p in dataset.problems[:1])
         raise InputError(
             f"{layout.root}: no readable image of {' or '.join(splits)} has YOLO, VOC, COCO, "
             f"LabelMe, CVAT, Label Studio or CSV labels{cause}"

@@ -9,7 +9,7 @@ from fieldlens.datasets import Sample
 from fieldlens.datasets.problems import Problem
 
 _SAME_IOU = 0.95
-_THINNEST, _LONGEST = 2, 20
+THINNEST, _LONGEST = 2, 20
 _AT_ONCE = 256
 
 
@@ -20,10 +20,10 @@ def doubtful_boxes(sample: Sample, names: Sequence[str]) -> Iterator[Problem]:
 
     extents = sides(sample.boxes)
     short, long = extents.min(axis=1), extents.max(axis=1)
-    for index in np.flatnonzero((short < _THINNEST) | (long > _LONGEST * short)).tolist():
+    for index in np.flatnonzero((short < THINNEST) | (long > _LONGEST * short)).tolist():
         width, height = extents[index]
         yield problem(
-            "sliver" if short[index] > 0 else "empty box",
+            "sliver",
             index,
             f"is {width:.1f} by {height:.1f} px",
         )

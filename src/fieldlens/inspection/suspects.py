@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from fieldlens.core.arrays import Boxes
-from fieldlens.core.boxes import iou, share_inside
+from fieldlens.core.boxes import iou, share_inside, sides
 from fieldlens.core.detections import Detections
 from fieldlens.datasets import Sample
+from fieldlens.inspection.doubts import THINNEST
 
 _TOUCHING, _FITTING = 0.2, 0.5
 _GLIMPSE_SHARE = 0.2
@@ -55,5 +56,7 @@ def suspect(sample: Sample, found: Detections, threshold: float) -> Suspect:
     is_right = ((overlaps >= _FITTING) & (sure.class_ids[:, None] == sample.class_ids)).any(axis=1)
     is_right |= (share_inside(sure.xyxy, sample.boxes[sample.is_crowd]) >= _FITTING).any(axis=1)
     is_touching = (overlaps > _TOUCHING).any(axis=1)
-    unseen = sample.boxes[~is_seen & ~sample.difficult]
+    unseen = sample.boxes[
+        ~is_seen & ~sample.difficult & (sides(sample.boxes).min(axis=1) >= THINNEST)
+    ]
     return Suspect(sample, sure[~is_touching & ~is_right], sure[is_touching & ~is_right], unseen)

@@ -6,7 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from fieldlens.datasets.dataset import Dataset
-from fieldlens.datasets.formats.marks import Entry, Index, Marks, is_true, number, rectangle
+from fieldlens.datasets.formats.marks import (
+    Entry,
+    Index,
+    Marks,
+    as_points,
+    is_true,
+    number,
+    rectangle,
+)
 from fieldlens.datasets.formats.parsing import reading
 
 
@@ -21,7 +29,7 @@ def is_coco(content: Any) -> bool:
 def read_index(content: Any, path: Path) -> Index:
     with reading(path):
         categories = sorted(content["categories"], key=lambda category: number(category["id"]))
-        names = {str(category["id"]): str(category["name"]) for category in categories}
+        names = {str(category["id"]): category["name"] for category in categories}
         entries = {
             str(image["id"]): Entry(
                 str(image["file_name"]),
@@ -49,10 +57,10 @@ def read_index(content: Any, path: Path) -> Index:
     parents = {
         str(c.get("supercategory")) for c in categories if c.get("supercategory") != c["name"]
     }
-    declared = [name for key, name in names.items() if key in used or name not in parents]
+    declared = [name for key, name in names.items() if key in used or str(name) not in parents]
     # An image list with no annotations at all is a test set whose labels are withheld.
     listed = [e if "annotations" in content else e._replace(marks=None) for e in entries.values()]
-    return Index("coco", listed, declared)
+    return Index("coco", listed, [str(name) for name in declared if name is not None])
 
 
 def _outline(annotation: dict[str, Any]) -> list[Any]:
@@ -61,7 +69,7 @@ def _outline(annotation: dict[str, Any]) -> list[Any]:
             raise ValueError("bbox must be [x, y, width, height]")
         return rectangle(*map(number, annotation["bbox"]))
     values = [value for polygon in annotation["segmentation"] for value in polygon]
-    return list(zip(values[::2], values[1::2], strict=True))
+    return as_points(zip(values[::2], values[1::2], strict=True))
 
 
 def format_dataset(dataset: Dataset) -> str:

@@ -11,6 +11,7 @@ from fieldlens.datasets.formats.marks import (
     Marks,
     Point,
     around_ellipse,
+    as_points,
     is_true,
     number,
     rectangle,
@@ -63,7 +64,7 @@ def _outline(shape: Element) -> list[Point]:
             corners = [(x, y) for x in (x1, x2) for y in (y1, y2)]
             return turned(corners, degrees, ((x1 + x2) / 2, (y1 + y2) / 2))
         case "polygon":
-            return [list(map(number, p.split(","))) for p in shape.attrib["points"].split(";")]
+            return as_points(pair.split(",") for pair in shape.attrib["points"].split(";"))
         case "ellipse":
             x, y, across, down = numbers("cx", "cy", "rx", "ry")
             return around_ellipse(x, y, across, down, degrees)

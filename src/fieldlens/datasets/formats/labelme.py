@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from fieldlens.datasets.dataset import Sample
-from fieldlens.datasets.formats.marks import Marks, around_ellipse, number
+from fieldlens.datasets.formats.marks import Marks, around_ellipse, as_points, number
 from fieldlens.datasets.formats.parsing import read_json, reading
 
-_ENCLOSING = "rectangle", "polygon", "mask", "rotation", "oriented_rectangle"
+_OPEN_SHAPES = "point", "points", "line", "linestrip"
 
 
 def read_marks(path: Path) -> Marks:
@@ -26,12 +26,12 @@ def marks_in(content: Any, path: Path) -> Marks:
         marks, shapes = Marks((width, height)), list(content["shapes"])
     for count, shape in enumerate(shapes, 1):
         with reading(path, f"shape {count}"):
-            kind, points = shape.get("shape_type") or "polygon", shape["points"]
+            kind, points = str(shape.get("shape_type")).strip().lower(), as_points(shape["points"])
             if kind == "circle":
-                centre, rim = (list(map(number, point)) for point in points)
+                centre, rim = points
                 radius = math.dist(centre, rim)
                 kind, points = "rectangle", around_ellipse(centre[0], centre[1], radius, radius)
-            if kind in _ENCLOSING:
+            if kind not in _OPEN_SHAPES:
                 flags = shape | (shape.get("flags") or {})
                 marks.add(
                     shape["label"], points, bool(flags.get("difficult")), bool(flags.get("iscrowd"))

@@ -2,8 +2,10 @@
 
 import math
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 Point = Sequence[float]
@@ -31,12 +33,14 @@ class Marks:
         if name is None or not tidy_name(str(name)):
             raise ValueError(f"object {len(self.boxes) + 1} has no class name")
         if len(points) < 2:
-            return self.pass_over("point")
-        xs, ys = zip(*((number(x), number(y)) for x, y in points), strict=True)
-        self.difficult += [len(self.boxes)] * (difficult or crowd)
-        self.crowds += [len(self.boxes)] * crowd
+            self.pass_over("point")
+            return
+        if difficult or crowd:
+            self.difficult.append(len(self.boxes))
+            self.crowds += [len(self.boxes)] * crowd
+        xs, ys = zip(*points, strict=True)
         self.boxes.append([min(xs), min(ys), max(xs), max(ys)])
-        return self.names.append(str(name))
+        self.names.append(str(name))
 
     def pass_over(self, shape: str) -> None:
         self.doubts.append(("not a box", f"a shape of type {shape}"))
@@ -59,9 +63,10 @@ class Index(NamedTuple):
     """The classes that it declares, in its order."""
 
 
+@lru_cache(maxsize=1024)
 def tidy_name(name: str) -> str:
     """A class name that every format can hold."""
-    return _UNPRINTABLE.sub(" ", name).strip()
+    return unicodedata.normalize("NFC", _UNPRINTABLE.sub(" ", name)).strip()
 
 
 def number(value: object) -> float:
@@ -75,8 +80,12 @@ def number(value: object) -> float:
     return result
 
 
+def as_points(pairs: Iterable[Sequence[object]]) -> list[Point]:
+    return [(number(x), number(y)) for x, y in pairs]
+
+
 def is_true(value: object) -> bool:
-    return str(value).strip().lower() in ("1", "1.0", "true", "yes")
+    return bool(value) and str(value).strip().lower() in ("1", "1.0", "true", "yes")
 
 
 def rectangle(x: float, y: float, width: float, height: float) -> list[Point]:

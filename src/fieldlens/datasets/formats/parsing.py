@@ -14,6 +14,12 @@ MAX_INDEX_BYTES = 512 << 20
 """For a file that holds a whole data set's labels, or an image. COCO's largest has 450 MB."""
 
 
+def head_of(path: Path) -> bytes:
+    """Enough of a file to tell its kind by ASCII words, which in UTF-16 have zeros between."""
+    with path.open("rb") as file:
+        return file.read(1 << 16).replace(b"\0", b"")
+
+
 def read_json(path: Path) -> Any:
     text = read_text(path, MAX_INDEX_BYTES)
     try:

@@ -54,6 +54,8 @@ def read_index(path: Path, *, is_asked_for: bool) -> Index | None:
             raise InputError(f"{path}: needs columns such as image, class, xmin, ymin, xmax, ymax")
         return None
     delimiter, skipped, columns = found
+    if not columns.keys() & {"class", "class id"}:
+        _refuse_unknown_columns(text.splitlines()[skipped - 1].split(delimiter), columns, path)
     entries: dict[tuple[str, str], Marks] = {}
     rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
     try:
@@ -109,6 +111,15 @@ def _columns(cells: list[str]) -> dict[str, int]:
             columns.setdefault(f"image {word}" if is_told else own, columns.pop(word))
     has_box = any(columns.keys() >= set(form) for form in _BOX_FORMS)
     return columns if has_box and "image" in columns else {}
+
+
+def _refuse_unknown_columns(headings: list[str], columns: dict[str, int], path: Path) -> None:
+    """With no class column every box is of one class, which is wrong if one of these is it."""
+    if others := [h for at, h in enumerate(headings) if at not in columns.values() and h.strip()]:
+        raise InputError(
+            f"{path}: no column is called class or label; rename the one of {', '.join(others)} "
+            f"that is, or remove them"
+        )
 
 
 def _add(marks: Marks, row: dict[str, str], delimiter: str) -> None:

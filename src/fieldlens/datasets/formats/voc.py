@@ -18,13 +18,14 @@ def read_marks(path: Path) -> Marks:
     with reading(path):
         if root.tag != "annotation":
             raise ValueError(f"not Pascal VOC, which starts with <annotation> and not <{root.tag}>")
-        marks = Marks((_number(root, "size", "width", "0"), _number(root, "size", "height", "0")))
+        width, height = _numbers(root, "size", ("width", "height"), default="0")
+        marks = Marks((width, height))
         for count, element in enumerate(root.findall("object"), 1):
             if not (name := element.findtext("name", "")).strip():
                 raise ValueError(f"object {count} has no <name>")
-            x1, y1, x2, y2 = (_number(element, "bndbox", tag) for tag in _CORNERS)
-            flags = (is_true(element.findtext(tag)) for tag in ("difficult", "iscrowd"))
-            marks.add(name, [(x1, y1), (x2, y2)], *flags)
+            corners = _numbers(element, "bndbox", _CORNERS)
+            difficult, crowd = element.findtext("difficult"), element.findtext("iscrowd")
+            marks.add(name, [corners[:2], corners[2:]], is_true(difficult), is_true(crowd))
     return marks
 
 
@@ -49,13 +50,14 @@ def format_labels(sample: Sample, names: Sequence[str]) -> str:
     return ElementTree.tostring(root, encoding="unicode") + "\n"
 
 
-def _number(element: Element, group: str, tag: str, default: str = "") -> float:
-    parent = element.find(group)  # a path in one call takes ten times as long
-    text = "" if parent is None else parent.findtext(tag, "").strip()
-    try:
-        return number(text or default)
-    except ValueError as error:
-        raise ValueError(f"<{group}/{tag}>: {error}") from None
+def _numbers(element: Element, group: str, tags: Sequence[str], default: str = "") -> list[float]:
+    parent, values = element.find(group), []  # a path in one call takes ten times as long
+    for tag in tags:
+        try:
+            values.append(number((None if parent is None else parent.findtext(tag)) or default))
+        except ValueError as error:
+            raise ValueError(f"<{group}/{tag}>: {error}") from None
+    return values
 
 
 def _add(parent: Element, **children: object) -> None:
