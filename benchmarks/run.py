@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import opening
+import weeding
 import yaml
 
 import fieldlens
@@ -162,6 +163,15 @@ def plan(data: Path, work: Path, peer: Path) -> dict[str, Callable[[], dict[str,
     jobs["check-pear"] = partial(opening.measure, data / "pear")
     for count in (2_000, 20_000):
         jobs[f"check-made-{count}"] = partial(opening.measure_made, work / f"made-{count}", count)
+
+    carrots, cauliflower = (
+        data / "carrot-weed",
+        (data / "cauliflower", work / "scout-cauliflower-5min-seed0"),
+    )
+    jobs["weeds-carrot-methods"] = partial(weeding.by_method, carrots, None, ("all",))
+    jobs["weeds-carrot-unseen-half"] = partial(weeding.on_unseen_half, carrots)
+    jobs["weeds-cauliflower"] = partial(weeding.by_method, *cauliflower, weeding.COMPARED)
+    jobs["weeds-720p"] = partial(weeding.frames_a_second, *cauliflower)
     return jobs
 
 

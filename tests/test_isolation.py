@@ -106,6 +106,8 @@ def test_detect_sends_nothing_and_imports_one_engine(fresh, run, orchard, tmp_pa
 def test_the_base_install_evaluates_and_says_how_to_train(fresh, run, orchard, tmp_path):
     assert fresh("eval", orchard, "--model", run.path, absent=TRAINING_STACK).returncode == 0
     assert fresh("check", orchard, "--out", tmp_path, absent=TRAINING_STACK).returncode == 0
+    weeds = "weeds", orchard / "test", "--model", run.path, "--out", tmp_path / "weeds"
+    assert fresh(*weeds, absent=TRAINING_STACK).returncode == 0
     assert fresh("augment", orchard, "--out", tmp_path / "a", absent=TRAINING_STACK).returncode == 0
     result = fresh("train", orchard, "--out", tmp_path / "run", absent=TRAINING_STACK)
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)

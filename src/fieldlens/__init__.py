@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from fieldlens.datasets.exporting import convert, split
     from fieldlens.datasets.fetching import fetch
     from fieldlens.evaluation import evaluate
+    from fieldlens.evaluation.weed_scores import evaluate_weeds
     from fieldlens.field import detect
+    from fieldlens.field.weeds import WeedMapper, weeds
     from fieldlens.inspection import check
     from fieldlens.research import ablate, explain, list_models
     from fieldlens.runtime import Model, load
@@ -24,12 +26,14 @@ __all__ = [
     "Detections",
     "InputError",
     "Model",
+    "WeedMapper",
     "ablate",
     "check",
     "convert",
     "demo",
     "detect",
     "evaluate",
+    "evaluate_weeds",
     "explain",
     "fetch",
     "list_models",
@@ -37,6 +41,7 @@ __all__ = [
     "register",
     "split",
     "train",
+    "weeds",
     "write_augmented",
 ]
 
@@ -47,12 +52,14 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 _HOMES = {
     "Detections": "core.detections",
     "Model": "runtime",
+    "WeedMapper": "field.weeds",
     "ablate": "research",
     "check": "inspection",
     "convert": "datasets.exporting",
     "demo": "showcase",
     "detect": "field",
     "evaluate": "evaluation",
+    "evaluate_weeds": "evaluation.weed_scores",
     "explain": "research",
     "fetch": "datasets.fetching",
     "list_models": "research",
@@ -60,6 +67,7 @@ _HOMES = {
     "register": "zoo.parts",
     "split": "datasets.exporting",
     "train": "training",
+    "weeds": "field.weeds",
     "write_augmented": "augment.copies",
 }
 

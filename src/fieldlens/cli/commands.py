@@ -9,7 +9,8 @@ from typer import Argument, Option
 
 import fieldlens
 from fieldlens.cli import data as data_commands
-from fieldlens.cli import options, research
+from fieldlens.cli import options, research, weeds
+from fieldlens.core.errors import InputError
 
 app = typer.Typer(
     help="Find fruit, pests, crops and weeds in field photos.",
@@ -21,6 +22,7 @@ app = typer.Typer(
 
 app.add_typer(data_commands.app)
 app.add_typer(research.app)
+app.add_typer(weeds.app)
 
 
 @app.command()
@@ -98,9 +100,23 @@ def evaluate(
         list[str] | None, Option(help="Also score under rain, fog, glare, dusk or all; repeatable.")
     ] = None,
     strength: Annotated[list[float] | None, Option(help="Of it, from 0 to 1; repeatable.")] = None,
+    weed_maps: Annotated[bool, Option("--weeds", help="Score weed maps against masks.")] = False,
+    method: Annotated[list[str] | None, Option(help="Of `weeds`, or all; repeatable.")] = None,
+    crop: options.Crop = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Score a model on labelled photos that it was not trained on."""
+    from fieldlens.cli.tables import print_evaluation, print_weed_evaluation
+    from fieldlens.evaluation.weed_scores import has_only_masks
+
+    if weed_maps or method or crop or (data.is_dir() and has_only_masks(data)):
+        if predictions or ids or weather or strength:
+            raise InputError("--predictions and --weather score boxes, and not weed maps")
+        mapping = {"crop": crop or (), "conf": conf, "scale": scale}
+        maps = fieldlens.evaluate_weeds(
+            data, model, methods=method or ["seeded"], split=split, **mapping
+        )
+        return print(json.dumps(maps.as_json())) if as_json else print_weed_evaluation(maps)
     result = fieldlens.evaluate(
         data,
         model,
@@ -115,8 +131,6 @@ def evaluate(
     if as_json:
         print(json.dumps(result.as_json()))
     else:
-        from fieldlens.cli.tables import print_evaluation
-
         print_evaluation(result)
     raise typer.Exit(1 if result.unreadable else 0)
 

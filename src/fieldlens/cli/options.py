@@ -25,6 +25,7 @@ Data = Annotated[
 AsJson = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Conf = Annotated[float | None, Option(help="Score threshold; by default the model's own.")]
 Scale = Annotated[float | None, Option(help="Resize photos by this; by default it is chosen.")]
+Crop = Annotated[list[str] | None, Option(help="A class to protect; repeatable.")]
 Epochs = Annotated[int | None, Option(help="Train for so many epochs, reproducibly.")]
 Steps = Annotated[int | None, Option(help="Train for so many batches, reproducibly.")]
 Size = Annotated[int | None, Option(help="Resize images to this long side.")]

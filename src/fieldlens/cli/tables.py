@@ -7,9 +7,11 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from fieldlens.datasets import Dataset
+from fieldlens.datasets.leaks import leak_warning
 from fieldlens.datasets.problems import by_kind, summary
 from fieldlens.evaluation import Evaluation
 from fieldlens.evaluation.scores import COLUMNS, HEADLINE, format_metric
+from fieldlens.evaluation.weed_scores import WEED_COLUMNS, WeedEvaluation
 from fieldlens.inspection import Check
 
 _LISTED = 5
@@ -54,6 +56,25 @@ def print_evaluation(evaluation: Evaluation) -> None:
                 for (weather, strength), under in evaluation.conditions.items()
             ),
         )
+
+
+def print_weed_evaluation(evaluation: WeedEvaluation) -> None:
+    print(
+        f"{evaluation.images} images ({evaluation.split}), crops from the {evaluation.crops_from}"
+    )
+    if evaluation.leaking:
+        print(leak_warning(evaluation.leaking, evaluation.images))
+
+    def cell(key: str, value: float | None) -> str:
+        return "-" if value is None else f"{value:.1f}" if key == "milliseconds" else f"{value:.4f}"
+
+    print_table(
+        ["method", *WEED_COLUMNS.values()],
+        (
+            [name, *(cell(key, row[key]) for key in WEED_COLUMNS)]
+            for name, row in evaluation.methods.items()
+        ),
+    )
 
 
 def print_splits(dataset: Dataset) -> None:

@@ -15,6 +15,7 @@ from fieldlens.datasets.split_names import first_split, split_named
 
 LABEL_FOLDER = re.compile(r"labels?|annotations?|xmls?|txts?|jsons?|标注|标签", re.IGNORECASE)
 
+_RESULTS = "detections.csv", "weeds.csv"
 _NOT_PHOTOS = re.compile(r"(.*[\s_-])?masks?|segmentation(class|object)", re.IGNORECASE)
 
 
@@ -77,7 +78,10 @@ def _of_folder(root: Path, index: DataYaml | None) -> Layout:
     indexes = Indexes(root, images := _images_in(files))
     stems = {image.stem.casefold() for image in images}
     indexes.read(
-        f for f in files if f.suffix.lower() in INDEX_SUFFIXES and f.stem.casefold() not in stems
+        f
+        for f in files
+        if f.suffix.lower() in INDEX_SUFFIXES and f.stem.casefold() not in stems
+        if f.name not in _RESULTS
     )
 
     def images_under(folder: Path) -> list[Path]:
@@ -94,7 +98,7 @@ def _of_folder(root: Path, index: DataYaml | None) -> Layout:
 
 def _files_under(folder: Path) -> list[Path]:
     def is_not_data(path: Path) -> bool:
-        is_drawn = path.name == "pictures" and (path.parent / "detections.csv").exists()
+        is_drawn = path.name == "pictures" and any((path.parent / n).exists() for n in _RESULTS)
         return path != folder and (is_drawn or bool(_NOT_PHOTOS.fullmatch(path.name)))
 
     return list(walk_files(folder, is_not_data))

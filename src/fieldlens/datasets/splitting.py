@@ -61,7 +61,7 @@ def deal(
             chosen[smallest := min(options, key=lambda group: counts[group, 0])] = split
             spare -= counts[smallest]
     splits = np.zeros(len(samples), np.int64)
-    for members, split in zip(groups, chosen, strict=True):
+    for members, split in zip(groups, chosen.tolist(), strict=True):
         splits[list(members)] = split
     return splits
 

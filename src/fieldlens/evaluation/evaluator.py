@@ -73,8 +73,7 @@ def evaluate(
     check_options(conf, scale)
     layout = find_layout(data)
     conditions = conditions_for([weather] if isinstance(weather, str) else weather, strengths)
-    default = next(filter(layout.splits.get, ("test", "val")), None)
-    chosen = (split_named(split) or split) if split else default
+    chosen = choose_split(layout, split)
     if predictions and not (model or conditions or scale):
         dataset = _read_split(layout, chosen, ())
         given = read_predictions(Path(predictions), Path(ids) if ids else None, dataset)
@@ -111,6 +110,12 @@ def evaluate(
         under[condition] = score(list(seen), list(seen.values()), dataset.names, threshold)
     unreadable = dataset.unreadable + failures
     return Evaluation(scores, chosen or "all", model.engine, left_out, unreadable, under)
+
+
+def choose_split(layout: Layout, asked: str | None) -> str | None:
+    """By default test, else val, else None for the whole folder."""
+    default = next(filter(layout.splits.get, ("test", "val")), None)
+    return (split_named(asked) or asked) if asked else default
 
 
 def detect_samples(

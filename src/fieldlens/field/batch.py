@@ -19,7 +19,7 @@ from fieldlens.core.parallel import usable_cores
 from fieldlens.core.progress import progress_bar
 from fieldlens.datasets import Dataset, Sample
 from fieldlens.datasets.writing import check_format, with_suffix, write_labels
-from fieldlens.field.sources import find_images
+from fieldlens.field.sources import find_images, protect_sources
 from fieldlens.runtime import Model, load
 
 log = logging.getLogger(__name__)
@@ -110,11 +110,8 @@ def _check_outputs(
         check_format(label_format)
         if any((out / label_format).glob("*")):
             raise InputError(f"{out / label_format}: already has labels; move them or change --out")
-    folder = (out / "pictures").resolve()
-    is_source = any(Path(source).resolve().is_relative_to(folder) for source in sources)
-    is_foreign = any(folder.glob("*")) and not (out / "detections.csv").exists()
-    if pictures and (is_source or is_foreign):
-        raise InputError(f"{folder}: holds photos that drawn pictures could replace; change --out")
+    if pictures:
+        protect_sources(out / "pictures", sources, marker=out / "detections.csv")
 
 
 def _save_picture(photo: Photo, found: Detections, names: Sequence[str], path: Path) -> None:

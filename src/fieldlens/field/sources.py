@@ -9,12 +9,18 @@ from fieldlens.core.files import PathLike, shared_depth, walk_files
 from fieldlens.core.images import IMAGE_SUFFIXES
 
 
-def find_images(sources: Sequence[PathLike], leave_out: Collection[Path]) -> dict[str, Path]:
+def find_images(
+    sources: Sequence[PathLike],
+    leave_out: Collection[Path],
+    suffixes: Collection[str] = IMAGE_SUFFIXES,
+) -> dict[str, Path]:
     """Images by their path within their source or, if two would clash, within all the sources.
 
     Searches do not enter the folders in `leave_out`.
     """
-    names = {path: name for source in sources for path, name in _images_in(source, leave_out)}
+    names = {
+        path: name for source in sources for path, name in _images_in(source, leave_out, suffixes)
+    }
     if not names:
         raise InputError(f"{', '.join(map(str, sources))}: holds no images")
     if len(set(names.values())) == len(names):
@@ -24,12 +30,21 @@ def find_images(sources: Sequence[PathLike], leave_out: Collection[Path]) -> dic
     return {"/".join(part.strip(":\\") for part in path.parts[shared:]): path for path in names}
 
 
-def _images_in(source: PathLike, leave_out: Collection[Path]) -> Iterator[tuple[Path, str]]:
+def protect_sources(folder: Path, sources: Sequence[PathLike], marker: Path) -> None:
+    """Refuse to write images into a folder of the user's own. `marker` shows that it is ours."""
+    is_source = any(Path(source).resolve().is_relative_to(folder.resolve()) for source in sources)
+    if is_source or (any(folder.glob("*")) and not marker.exists()):
+        raise InputError(f"{folder}: holds files that the results could replace; change --out")
+
+
+def _images_in(
+    source: PathLike, leave_out: Collection[Path], suffixes: Collection[str]
+) -> Iterator[tuple[Path, str]]:
     top = Path(os.path.abspath(source))  # noqa: PTH100 (a link keeps its own name)
     if not top.exists():
         raise InputError(f"{source}: no such file or folder")
     if not top.is_dir():
         yield top, top.name
     for path in walk_files(top, lambda folder: folder != top and folder.resolve() in leave_out):
-        if path.suffix.lower() in IMAGE_SUFFIXES:
+        if path.suffix.lower() in suffixes:
             yield path, path.relative_to(top).as_posix()

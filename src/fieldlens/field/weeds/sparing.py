@@ -1,0 +1,57 @@
+"""The ground that belongs to the crop. Each function gives a `uint8` mask of 0 and 1."""
+
+import numpy as np
+
+from fieldlens.core.arrays import Boxes, Flags, Pixels
+from fieldlens.core.boxes import sides
+from fieldlens.field.weeds.pieces import Pieces
+
+_TIP_REACH, _LEAF_REACH = 0.2, 0.7
+"""How far past its margin anything, and one leaf, may go, as shares of the plant's box."""
+_LEAF_SHARE = 0.15
+"""The most that one leaf adds to the green in the box."""
+
+
+def boxes_alone(vegetation: Pixels, crops: Boxes, margin: float) -> Pixels:
+    spared = np.zeros_like(vegetation)
+    for x1, y1, x2, y2 in _grown(crops, margin, vegetation):
+        spared[y1:y2, x1:x2] = 1
+    return spared
+
+
+def boxes_and_leaves(vegetation: Pixels, crops: Boxes, margin: float) -> Pixels:
+    """Each box with a margin, and the green that grows out of that and ends nearby.
+
+    What is larger than a leaf, or runs on beyond one's reach, is a weed that touches the crop.
+    """
+    spared = boxes_alone(vegetation, crops, margin)
+    outside = vegetation & (1 - spared)
+    shares = 0, margin + _TIP_REACH, margin + _LEAF_REACH, margin + _LEAF_REACH + 0.05
+    for box, near, far, view in zip(*(_grown(crops, s, vegetation) for s in shares), strict=True):
+        window, origin = np.s_[view[1] : view[3], view[0] : view[2]], np.tile(view[:2], 2)
+        x1, y1, x2, y2 = box - origin
+        own = np.zeros_like(vegetation[window])
+        own[y1:y2, x1:x2] = vegetation[window][y1:y2, x1:x2]
+        if not (green := np.count_nonzero(own)):
+            continue
+        # Joined to the green in the box, and not just to something in the margin.
+        plants, leaves = Pieces(vegetation[window]), outside[window].copy()
+        plants.erase(leaves, plants.touching(own))
+        pieces = Pieces(leaves)
+        extents = pieces.boxes + origin
+        is_leaf = _is_within(extents, far) & (pieces.areas <= _LEAF_SHARE * green)
+        pieces.erase(leaves, is_leaf | _is_within(extents, near))
+        spared[window] |= leaves
+    return spared
+
+
+def _grown(boxes: Boxes, margin: float, image: Pixels) -> Boxes:
+    """In whole pixels within the image. `margin` is a share of each box's mean side."""
+    by = margin * sides(boxes).mean(axis=1, keepdims=True)
+    corners = np.hstack([np.floor(boxes[:, :2] - by), np.ceil(boxes[:, 2:] + by)])
+    return corners.clip(0, image.shape[::-1] * 2).astype(int)
+
+
+def _is_within(boxes: Boxes, bounds: Boxes) -> Flags:
+    x1, y1, x2, y2 = boxes.T
+    return (x1 >= bounds[0]) & (y1 >= bounds[1]) & (x2 <= bounds[2]) & (y2 <= bounds[3])
