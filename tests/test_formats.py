@@ -202,6 +202,12 @@ def test_other_json_beside_a_photo_is_not_its_labels(tmp_path):
     assert [one.name for one in dataset.samples] == ["a.jpg", "c.jpg"]
 
 
+def test_a_broken_leftover_index_does_not_stop_a_labelled_folder(tmp_path):
+    lay_out(tmp_path, {"a.jpg": None, "a.txt": LINE, "old.json": coco()[:-9]})
+    (tmp_path / "notes.csv").write_bytes(b"caf\xe9 \xff")
+    assert (only_box(tmp_path), read_dataset(tmp_path).problems) == (BOX, ())
+
+
 def test_a_detectors_results_are_not_taken_for_labels(tmp_path):
     results = "image,class,score,x1,y1,x2,y2\nb.jpg,pear,0.9,1,2,30,40"
     lay_out(tmp_path, {"a.jpg": None, "a.txt": LINE, "b.jpg": None, "detections.csv": results})

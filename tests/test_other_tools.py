@@ -66,6 +66,15 @@ def test_results_with_ids_need_the_file_that_gives_them(orchard, test_split, tmp
         assert fieldlens.evaluate(orchard, **options).scores.overall.ap50_95 == 1
 
 
+def test_results_take_the_ids_of_a_coco_data_set(orchard, tmp_path):
+    fieldlens.convert(orchard, tmp_path / "coco", to="coco")
+    truth = json.loads((tmp_path / "coco/annotations/instances_test.json").read_text())
+    path = write(
+        tmp_path / "a.json", json.dumps([row | {"score": 1} for row in truth["annotations"]])
+    )
+    assert fieldlens.evaluate(tmp_path / "coco", predictions=path).scores.overall.ap50_95 == 1
+
+
 def test_our_own_detections_score_the_same_as_results(orchard, model, test_split, tmp_path):
     seen = [(s, model(s.path, conf=0.001)) for s in test_split.samples]
     rows = [

@@ -97,6 +97,12 @@ def test_validation_has_objects_and_never_a_whole_class(tmp_path):
     assert [one.class_ids.tolist() for one in val if len(one.boxes)] == [[0]]
 
 
+def test_frames_of_one_scene_are_held_out_in_one_run(tmp_path):
+    samples = [on_disk(tmp_path, f"frame{n:03}", content="still") for n in range(40)]
+    _, val, is_clean = hold_out(samples, 0.1, at_most=100)
+    assert (np.diff([samples.index(one) for one in val]).tolist(), is_clean) == ([1, 1, 1], False)
+
+
 def test_one_image_is_not_enough(tmp_path):
     with pytest.raises(InputError, match="two different images"):
         hold_out([on_disk(tmp_path, "a")], 0.1, at_most=100)

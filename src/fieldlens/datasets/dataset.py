@@ -60,9 +60,8 @@ class Dataset:
 
     @property
     def unreadable(self) -> tuple[str, ...]:
-        """Why each labelled image that could not be opened is absent."""
-        absent = "unreadable image", "missing image"
-        return tuple(problem.message for problem in self.problems if problem.kind in absent)
+        """Why each image that could not be opened is absent."""
+        return tuple(p.message for p in self.problems if p.kind == "unreadable image")
 
     def split(self, name: str) -> list[Sample]:
         return [sample for sample in self.samples if sample.split == name]

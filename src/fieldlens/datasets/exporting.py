@@ -81,8 +81,7 @@ def resplit(dataset: Dataset, shares: dict[str, float], seed: int) -> Dataset:
 
 @contextmanager
 def new_folder(out: PathLike, source: Layout) -> Iterator[Path]:
-    if Path(out).resolve().is_relative_to(source.root):
-        raise InputError(f"{out}: lies inside the data set, which is never written to")
+    source.keep_out(Path(out))
     with filling(Path(out)) as draft:
         yield draft
 

@@ -30,6 +30,10 @@ class Layout:
     is_one_index: bool = False
     """The user gave an index, so label files beside the images do not count."""
 
+    def keep_out(self, out: Path) -> None:
+        if out.resolve().is_relative_to(self.root):
+            raise InputError(f"{out}: lies inside the data set, which is never written to")
+
     def name_of(self, path: Path) -> str:
         """A path within the data set, with forward slashes."""
         parts, root = self.indexes.aliases.get(path, path).parts, self.root.parts

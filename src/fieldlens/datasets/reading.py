@@ -53,15 +53,20 @@ def read_dataset(data: PathLike | Layout, splits: Collection[str] = SPLITS) -> D
 
 def read_what_can_be(layout: Layout, splits: Collection[str] = SPLITS) -> Dataset:
     """Every fault becomes one of the data set's problems."""
-    problems = [problem for split, problem in layout.indexes.problems if split in (None, *splits)]
+    problems: list[Problem] = []
     pairs = ((pair, split) for split in splits for pair in pair_up(layout, split, problems))
     read = [one for pair, split in pairs if (one := _read(pair, split, problems))]
 
-    declared = [
-        *(name for names in dict.fromkeys(one.pair.names for one in read) for name in names)
-    ]
+    declared = [name for names in dict.fromkeys(one.pair.names for one in read) for name in names]
     is_indexed = any(isinstance(one.pair.labels, Listing) for one in read)
     declared += layout.indexes.names if is_indexed else []
+    # Where every image has a file of its own, an index is some other tool's leftover.
+    is_wanted = is_indexed or not read or any(p.kind == "unlabelled" for p in problems)
+    problems[:0] = [
+        problem
+        for split, problem in layout.indexes.problems
+        if split in (None, *splits) and (is_wanted or not problem.is_fault)
+    ]
     used = sorted({name for one in read for name in one.marks.names}, key=_numbers_first)
     tidy = {name: tidy_name(name) for name in declared + used}
     names = tuple(dict.fromkeys(filter(None, tidy.values())))

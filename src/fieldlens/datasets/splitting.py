@@ -86,8 +86,11 @@ def hold_out(
         log.warning("the starting weights know every photo, so validation scores will flatter")
         splits = deal(samples, groups, shares, 0)
     is_clean = splits is not None
-    if splits is None:  # there are too few source photos to hold one out
-        splits = deal(samples, [[index] for index in range(len(samples))], shares, 0)
+    # With too few sources to hold one out, as in one video, runs of neighbours leak the least.
+    for length in (wanted, 1):
+        if splits is None:
+            runs = [range(len(samples))[at : at + length] for at in range(0, len(samples), length)]
+            splits = deal(samples, runs, shares, 0)
     if splits is None:
         raise InputError("training needs objects in at least two different images")
     train, val = (

@@ -76,7 +76,8 @@ def evaluate(
     chosen = choose_split(layout, split)
     if predictions and not (model or conditions or scale):
         dataset = _read_split(layout, chosen, ())
-        given = read_predictions(Path(predictions), Path(ids) if ids else None, dataset)
+        key = Path(ids) if ids else None
+        given = read_predictions(Path(predictions), key, dataset, _own_coco_file(layout, dataset))
         scores = score(
             dataset.samples, given, dataset.names, USUAL_THRESHOLD if conf is None else conf
         )
@@ -139,6 +140,12 @@ def detect_samples(
     if not found:
         raise InputError(f"no image could be read; the first: {failures[0]}")
     return found, tuple(failures)
+
+
+def _own_coco_file(layout: Layout, dataset: Dataset) -> Path | None:
+    listings = filter(None, (layout.indexes.listings.get(s.path) for s in dataset.samples))
+    files = {listing.file for listing in listings if listing.format == "coco"}
+    return files.pop() if len(files) == 1 else None
 
 
 def _leaking(scored: Sequence[Sample], layout: Layout, split: str | None, left_out: int = 0) -> int:

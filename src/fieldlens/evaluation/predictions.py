@@ -17,13 +17,17 @@ from fieldlens.datasets.formats.parsing import read_json
 _GIVE_IDS = "add --ids with the COCO annotation file whose ids the results use"
 
 
-def read_predictions(path: Path, ids: Path | None, dataset: Dataset) -> list[Detections]:
+def read_predictions(
+    path: Path, ids: Path | None, dataset: Dataset, own_ids: Path | None = None
+) -> list[Detections]:
     """The detections of each sample.
 
     Ids mean what the COCO file `ids` says, or the results file itself if it is a whole COCO file.
-    Otherwise an image is known by its name, and classes are counted in the data's order.
+    Next comes `own_ids`, the data's own COCO file, unless the results name their images. Otherwise
+    an image is known by its name, and classes are counted in the data's order.
     """
     content = _read_json(path)
+    ids = ids or (own_ids if _has_bare_ids(content) else None)
     key = _read_json(ids) if ids else content if isinstance(content, dict) else None
     try:
         files = {str(image["id"]): image["file_name"] for image in key["images"]} if key else {}
@@ -41,6 +45,13 @@ def read_predictions(path: Path, ids: Path | None, dataset: Dataset) -> list[Det
     categories = {int(values[5]) for some in by_sample.values() for values in some}
     class_of = _classes(categories, names, dataset.names, path)
     return [_detections(by_sample[sample], class_of) for sample in dataset.samples]
+
+
+def _has_bare_ids(content: Any) -> bool:
+    return isinstance(content, list) and all(
+        isinstance(row, dict) and isinstance(row.get("image_id"), int) and "file_name" not in row
+        for row in content
+    )
 
 
 def _read_json(path: Path) -> Any:

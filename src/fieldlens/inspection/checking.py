@@ -5,7 +5,6 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike, make_folder, write_atomically
 from fieldlens.core.parallel import usable_cores
 from fieldlens.datasets import Dataset
@@ -72,8 +71,7 @@ def _sheet_path(out: PathLike | None, layout: Layout) -> Path | None:
     if out is None:
         return None
     path = Path(out) if Path(out).suffix.lower() in (".html", ".htm") else Path(out, "check.html")
-    if path.resolve().is_relative_to(layout.root):
-        raise InputError(f"{out}: lies inside the data set, which is never written to")
+    layout.keep_out(path)
     return path
 
 

@@ -18,7 +18,7 @@ from fieldlens.networks.blocks import Level, Normalise, StridedDepthwise
 from fieldlens.networks.darknets import DARKNETS
 from fieldlens.zoo import Architecture
 
-_PROBE_SIDE = 64
+_PROBE_SIDE = 128
 
 
 class _Call(NamedTuple):

@@ -10,6 +10,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import get_font_names
 
 from fieldlens.core.arrays import Floats
 from fieldlens.evaluation import Scores
@@ -29,6 +30,7 @@ _STYLE: Any = {
     "grid.alpha": 0.25,
     "legend.frameon": False,
 }
+_CHINESE_FONTS = {"Microsoft YaHei", "Heiti TC", "Noto Sans CJK JP", "WenQuanYi Micro Hei"}
 _METRICS = {key: COLUMNS[key] for key in HEADLINE}
 _MAX_LEGEND_ENTRIES = 12
 
@@ -98,7 +100,9 @@ def overlaid_curves(curves: Mapping[str, Floats]) -> dict[str, bytes]:
 
 @contextmanager
 def _styled() -> Iterator[None]:
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+    # A PNG has no browser to find Chinese glyphs for it.
+    fonts: Any = {"font.family": ["sans-serif", *sorted(_CHINESE_FONTS & set(get_font_names()))]}
+    with matplotlib.rc_context(_STYLE | fonts), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 

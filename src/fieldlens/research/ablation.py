@@ -74,10 +74,11 @@ def ablate(
     learnt = read_start(start_from).trained_on if start_from else ()
     if learnt and any(row.model for row in study.rows):
         raise InputError("with --from a run, other detectors would validate on other images")
-    recipe = specs[0].recipe
-    prepared = prepare_data(data, recipe.size, learnt, adapts=recipe.auto_scale)
-    split = "test" if "test" in find_layout(data).splits else "val"
-    scored = read_dataset(data, [split]).samples if split == "test" else prepared.val
+    recipe, layout = specs[0].recipe, find_layout(data)
+    layout.keep_out(folder)
+    prepared = prepare_data(layout, recipe.size, learnt, adapts=recipe.auto_scale)
+    split = "test" if "test" in layout.splits else "val"
+    scored = read_dataset(layout, [split]).samples if split == "test" else prepared.val
 
     runs = [
         [Run(folder / f"runs/row{number}/seed{seed}") for seed in range(seeds)]
@@ -163,8 +164,9 @@ def _gather(
         )
     ]
     budget = f"{recipe.steps} steps" if recipe.steps else f"{recipe.epochs} epochs"
+    seeds = f"{len(trials[0])} seeds" if len(trials[0]) > 1 else "one seed"
     method = [
-        f"Every row: {len(trials[0])} seeds, {budget} in batches of {recipe.batch} crops of "
+        f"Every row: {seeds}, {budget} in batches of {recipe.batch} crops of "
         f"{recipe.crop} px, {len(data.train)} training images, no early stop.",
         f"Scored on {len(readable)} {trials[0][0].split} images, with P and R at the threshold "
         f"that validation chose. The best epoch is that of the highest validation AP50-95.",

@@ -20,7 +20,7 @@ from fieldlens.training.validation import Validator
 
 log = logging.getLogger(__name__)
 
-CHECKPOINT_SECONDS = 5.0
+CHECKPOINT_SECONDS, _MOST_UNSAVED_SECONDS = 5.0, 300.0
 _RECORDS = 60
 _VALIDATION_TIME_SHARE = 0.04
 _CHECKPOINT_TIME_SHARE = 0.01
@@ -97,7 +97,8 @@ class Loop:
         """Write a checkpoint, and give the seconds until the next."""
         started = time.monotonic()
         self.run.save_checkpoint(self.learner.state(), asdict(self.progress))
-        return max(CHECKPOINT_SECONDS, (time.monotonic() - started) / _CHECKPOINT_TIME_SHARE)
+        thrifty = (time.monotonic() - started) / _CHECKPOINT_TIME_SHARE
+        return min(max(CHECKPOINT_SECONDS, thrifty), _MOST_UNSAVED_SECONDS)
 
     def _absorb(self, losses: list[dict[str, Tensor]]) -> None:
         """Read the losses only now, since each read makes a GPU wait."""

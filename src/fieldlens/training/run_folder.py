@@ -8,7 +8,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import save_file
 from torch import Tensor
 
 from fieldlens.core.errors import InputError
@@ -96,7 +96,11 @@ class Run:
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], notes: dict[str, Any]) -> None:
     packed = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    write_atomically(path, save(packed, {METADATA_KEY: dump_versioned(FORMAT_VERSION, notes)}))
+    with replacing(path) as draft:  # straight to the file: a large checkpoint has over a gigabyte
+        try:
+            save_file(packed, draft, {METADATA_KEY: dump_versioned(FORMAT_VERSION, notes)})
+        except SafetensorError as error:
+            raise OSError(str(error)) from None
 
 
 def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
