@@ -95,9 +95,13 @@ def test_a_file_cut_short_is_named(tmp_path, name, kept):
         PhotoFile(tmp_path / name).pixels()
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_too_many_pixels_are_refused_from_the_header(tmp_path):
     content = bytearray(write_image(tmp_path / "a.jpg").read_bytes())
     at = content.index(b"\xff\xc0") + 5
+    content[at : at + 4] = (12_240).to_bytes(2, "big") + (16_320).to_bytes(2, "big")
+    (tmp_path / "a.jpg").write_bytes(content)
+    assert PhotoFile(tmp_path / "a.jpg").size == (16_320, 12_240)  # a 200-megapixel phone's
     content[at : at + 4] = (60_000).to_bytes(2, "big") * 2
     (tmp_path / "a.jpg").write_bytes(content)
     with pytest.raises(InputError, match="exceeds limit"):

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from builders import detections
 from PIL import Image
 
 import fieldlens
@@ -18,6 +19,7 @@ from fieldlens.core.images import PhotoFile
 from fieldlens.networks import Deployed, DetectorNetwork
 from fieldlens.runtime.engines import open_engine
 from fieldlens.runtime.model_file import ModelInfo
+from fieldlens.runtime.probing import ScaleProbe
 from fieldlens.showcase.orchard import draw_scene
 from fieldlens.training.starting import read_start
 
@@ -95,6 +97,14 @@ def test_an_empty_photo_does_not_settle_the_scale(run):
     model = fieldlens.load(run)
     assert len(model(np.full_like(image, 90))) == 0
     assert share_found(model(image), boxes) > 0.85
+
+
+def test_photos_of_one_plant_each_settle_the_scale_together():
+    probe, settled = ScaleProbe([0.25, 0.5, 1], object_size=40), []
+    for _ in range(3):
+        probe.add(lambda scale: detections([0, 0, 80 * scale, 80 * scale]))
+        settled.append(probe.is_settled)
+    assert (settled, probe.best) == ([False, False, True], 0.5)
 
 
 @pytest.mark.parametrize("size", [(1, 1), (700, 3), (33, 47)])

@@ -216,7 +216,7 @@ def test_validation_avoids_what_the_starting_weights_learnt(orchard, run, tmp_pa
         shutil.copy(path, data / f"images/a{number}.jpg")
         shutil.copy(orchard / f"test/labels/{path.stem}.txt", data / f"labels/a{number}.txt")
     held_out = fieldlens.load(train(data, tmp_path / "run", start_from=run)).info.validated_on
-    assert len(held_out) == 5
+    assert 4 <= len(held_out) <= 6  # a tenth of the images, and of each class
     assert not set(held_out) & set(fieldlens.load(run).info.trained_on)
 
 

@@ -58,6 +58,8 @@ def train(
     _plugins: options.Plugins = None,
 ) -> None:
     """Train a detector on labelled photos."""
+    from fieldlens.datasets.leaks import leak_warning
+
     with options.resumable("add --resume to the same command"):
         run = fieldlens.train(
             data,
@@ -76,8 +78,6 @@ def train(
             resume=resume,
             overwrite=overwrite,
         )
-    from fieldlens.datasets.leaks import leak_warning
-
     scores = run.scores
     if caveat := leak_warning(scores.get("leaking_images", 0), scores["images"]):
         print(caveat)

@@ -51,7 +51,8 @@ _JPEG_REDUCTIONS = {
     1: 0,
 }
 
-# Pillow warns at 89 megapixels, which phones pass; it still refuses twice that.
+# Pillow warns at its limit and refuses twice that, which by default 200-megapixel phones pass.
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, 105_000_000)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 

@@ -85,7 +85,7 @@ def evaluate(
         return Evaluation(scores, chosen or "all", Path(predictions).name, 0, dataset.unreadable)
     if predictions or ids or not model:
         raise InputError(
-            "give --model, which --weather and --scale go with, or --predictions, which --ids does"
+            "give --model (with any --weather or --scale), or --predictions (with any --ids)"
         )
     model = model if isinstance(model, Model) else load(model, streams=usable_cores())
     dataset = with_classes_of(model, _read_split(layout, chosen, model.info.validated_on), layout)
@@ -105,7 +105,8 @@ def evaluate(
     found, failures = detect_samples(model, samples, scale)
     threshold = model.threshold if conf is None else conf
     scores = score(list(found), list(found.values()), dataset.names, threshold)
-    scores, under = replace(scores, leaking=_leaking(list(found), layout, chosen, left_out)), {}
+    scores = replace(scores, leaking=_leaking(list(found), layout, chosen, left_out))
+    under = {}
     for condition in conditions:
         seen, _ = detect_samples(model, list(found), scale, condition)
         under[condition] = score(list(seen), list(seen.values()), dataset.names, threshold)

@@ -117,8 +117,8 @@ def _check_folder(folder: Path, record: Mapping[str, Any]) -> None:
             raise InputError(f"{folder}: holds files, and is not a study; choose another --out")
         return
     stored, _ = parse_versioned(path.read_bytes(), FORMAT_VERSION, path)
-    for key, value in json.loads(json.dumps(record)).items():
-        if list(value or ()) != list(stored[key] or ()) or value != stored[key]:
+    for key, value in record.items():
+        if json.dumps(value) != json.dumps(stored[key]):  # as text, since the order of rows counts
             raise InputError(
                 f"{folder}: holds a study with other {key}; repeat the command that began it, "
                 f"or choose another --out"

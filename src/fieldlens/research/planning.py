@@ -44,11 +44,13 @@ def row_specs(study: Study, changes: Mapping[str, object]) -> list[Spec]:
     if not (base.recipe.epochs or base.recipe.steps):
         raise InputError("give --epochs or --steps: every row of a study takes the same steps")
     shared = {name: base.flat()[name] for name in _EQUAL_FOR_ALL}
+    # A file of weights is for one backbone.
+    portable = {k: v for k, v in changes.items() if k != "backbone_weights" or v == "random"}
     specs = []
     for row in study.rows:
         spec = base
         if row.model:
-            own = replace(override(look_up(row.model), changes), augmentation=base.augmentation)
+            own = replace(override(look_up(row.model), portable), augmentation=base.augmentation)
             spec = Spec.from_flat(own.flat() | shared | {"enhance": base.architecture.enhance})
         spec = study.switched(spec, row.switches)
         if unequal := [name for name, value in shared.items() if spec.flat()[name] != value]:

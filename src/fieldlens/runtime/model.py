@@ -20,7 +20,7 @@ from fieldlens.core.plan import plan_views
 from fieldlens.core.suppression import SCORE_FLOOR, select, suppress
 from fieldlens.runtime.engines import Network, open_engine
 from fieldlens.runtime.model_file import METADATA_KEY, ModelInfo, locate_model
-from fieldlens.runtime.probing import probe_scale
+from fieldlens.runtime.probing import ScaleProbe
 from fieldlens.runtime.tiling import detect_in_tiles
 from fieldlens.runtime.ultralytics_export import UltralyticsExport
 
@@ -36,7 +36,7 @@ class Model:
         self.engine = engine
         self._network = network
         self._streams = streams
-        self._probed: dict[Size, float] = {}
+        self._probes: dict[Size, ScaleProbe] = {}
 
     @property
     def names(self) -> list[str]:
@@ -104,25 +104,27 @@ class Model:
         if sizes.is_familiar(photo.size):
             return sizes.scale_for(photo.size)
         shape = max(photo.size), min(photo.size)
-        if shape in self._probed:
-            return self._probed[shape]
-        candidates = sizes.candidate_scales(photo.size)
+        if shape not in self._probes:
+            self._probes[shape] = ScaleProbe(sizes.candidate_scales(photo.size), sizes.object_size)
+        probe = self._probes[shape]
+        if probe.is_settled:
+            return probe.best
+        candidates = probe.candidates
         decoded = PhotoArray(photo.pixels(sizes.working_size(photo.size, candidates[-1])))
 
         def detect_at(scale: float) -> Detections:
             found = self._detect_photo(decoded, scale / candidates[-1], conf=None)
             return found.with_boxes(found.xyxy * (scale / candidates[-1]))
 
-        scale, is_settled = probe_scale(detect_at, candidates, sizes.object_size)
-        if is_settled:
-            self._probed[shape] = scale
+        probe.add(detect_at)
+        if probe.is_settled:
             log.info(
                 "%dx%d photos are unlike the training images: using scale %.3g, which --scale "
                 "overrides",
                 *photo.size,
-                scale,
+                probe.best,
             )
-        return scale
+        return probe.best
 
     def working_pixels(self, photo: Photo, size: Size) -> Pixels:
         return enhance(photo.pixels(size)) if self.info.enhance else photo.pixels(size)

@@ -12,19 +12,28 @@ _SIZE_TOLERANCE = 0.6
 """The spread of a model's object sizes around their median, in natural logarithms."""
 
 
-def probe_scale(
-    detect_at: Callable[[float], Detections], candidates: Sequence[float], object_size: float
-) -> tuple[float, bool]:
-    """The best of the candidate scales, and whether there was enough evidence to keep it.
+class ScaleProbe:
+    """Gathers evidence for each candidate scale, over as many like photos as it takes.
 
-    `detect_at` gives confident detections in working pixels. A scale earns credit for each by
-    its score and by how near its size is to `object_size`, so that neither a mass of doubtful
-    specks nor a few blurred giants win.
+    A scale earns credit for each detection by its score and by how near its size is to
+    `object_size`, so that neither a mass of doubtful specks nor a few blurred giants win.
     """
-    trials = [detect_at(scale) for scale in candidates]
-    credits = []
-    for found in trials:
-        misfit = np.log(np.sqrt(area(found.xyxy)) / object_size) / _SIZE_TOLERANCE
-        credits.append(np.sum(found.scores**4 * np.exp(-(misfit**2) / 2)))
-    best = int(np.argmax(credits))
-    return candidates[best], len(trials[best]) >= _ENOUGH_OBJECTS
+
+    def __init__(self, candidates: Sequence[float], object_size: float) -> None:
+        self.candidates, self._object_size = candidates, object_size
+        self._credits, self._counts = np.zeros((2, len(candidates)))
+
+    @property
+    def best(self) -> float:
+        return self.candidates[int(self._credits.argmax())]
+
+    @property
+    def is_settled(self) -> bool:
+        return bool(self._counts[self._credits.argmax()] >= _ENOUGH_OBJECTS)
+
+    def add(self, detect_at: Callable[[float], Detections]) -> None:
+        """`detect_at` gives one photo's confident detections, in working pixels."""
+        for index, found in enumerate(map(detect_at, self.candidates)):
+            misfit = np.log(np.sqrt(area(found.xyxy)) / self._object_size) / _SIZE_TOLERANCE
+            self._credits[index] += np.sum(found.scores**4 * np.exp(-(misfit**2) / 2))
+            self._counts[index] += len(found)

@@ -135,8 +135,10 @@ def _continue(
     run: Run, settings: Settings, data: TrainingData, learner: Learner, progress: Progress
 ) -> None:
     info = describe_model(settings, data, learner.network, run.read(SETTINGS)["trained_before"])
+    is_random = settings.spec.recipe.backbone_weights == "random" and not settings.start_from
     log.info(
-        f"training {settings.model} on {len(data.train)} images ({', '.join(data.names)}) at scale "
+        f"training {settings.model}{' from random weights' * is_random} "
+        f"on {len(data.train)} images ({', '.join(data.names)}) at scale "
         f"{data.sizes.scale:.3g}, where objects are about {data.sizes.object_size:.0f} px; "
         f"{settings.spec.recipe.crop} px crops; {learner.hardware}"
     )
