@@ -56,7 +56,12 @@ def test_pieces_are_measured_as_opencv_does(seed, height, width, density):
     )
     assert pieces.centroids[1:] == pytest.approx(centroids[1:])
     seeds = mask & (rng.random(mask.shape) < 0.2)
-    pieces.erase(mask, pieces.touching(seeds))
+    (x1, x2), (y1, y2) = (np.sort(rng.integers(0, side + 1, 2)) for side in (width, height))
+    inside = np.bincount(labels[y1:y2, x1:x2].ravel(), minlength=pieces.count)
+    assert pieces.areas_within(np.array([x1, y1, x2, y2]))[1:].tolist() == inside[1:].tolist()
+    parts = Pieces(seeds)
+    assert np.array_equal(parts.parents_among(pieces)[parts.labels], labels * seeds)
+    pieces.fill(mask, ~pieces.touching(seeds), 0)
     assert np.array_equal(mask, np.isin(labels, labels[seeds > 0]))
 
 

@@ -48,14 +48,24 @@ class Pieces:
         is_touched[self.labels[mask[:, 0] > 0, 0]] = True
         return is_touched
 
-    def erase(self, mask: Pixels, is_kept: Flags) -> None:
-        """Clear the other pieces from `mask`."""
-        runs = np.flatnonzero(~is_kept[self._owners])
+    def areas_within(self, box: Boxes) -> Floats:
+        x1, y1, x2, y2 = box
+        lengths = np.minimum(self._lefts + self._lengths, x2) - np.maximum(self._lefts, x1)
+        return self._sums(lengths.clip(0) * ((self._rows >= y1) & (self._rows < y2)))
+
+    def parents_among(self, wholes: "Pieces") -> Indices:
+        """The label in `wholes`, whose mask must contain this one, of each piece."""
+        parents = np.zeros(self.count, np.int64)
+        parents[self._owners] = wholes.labels[self._rows, self._lefts]
+        return parents
+
+    def fill(self, mask: Pixels, is_chosen: Flags, value: int) -> None:
+        runs = np.flatnonzero(is_chosen[self._owners])
         lengths = self._lengths[runs]
         along = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
         mask[
             np.repeat(self._rows[runs], lengths), np.repeat(self._lefts[runs], lengths) + along
-        ] = 0
+        ] = value
 
     def _sums(self, values: Floats | Indices) -> Floats:
         return np.bincount(self._owners, values, self.count).astype(float)

@@ -25,23 +25,17 @@ def boxes_and_leaves(vegetation: Pixels, crops: Boxes, margin: float) -> Pixels:
     What is larger than a leaf, or runs on beyond one's reach, is a weed that touches the crop.
     """
     spared = boxes_alone(vegetation, crops, margin)
-    outside = vegetation & (1 - spared)
-    shares = 0, margin + _TIP_REACH, margin + _LEAF_REACH, margin + _LEAF_REACH + 0.05
-    for box, near, far, view in zip(*(_grown(crops, s, vegetation) for s in shares), strict=True):
-        window, origin = np.s_[view[1] : view[3], view[0] : view[2]], np.tile(view[:2], 2)
-        x1, y1, x2, y2 = box - origin
-        own = np.zeros_like(vegetation[window])
-        own[y1:y2, x1:x2] = vegetation[window][y1:y2, x1:x2]
-        if not (green := np.count_nonzero(own)):
-            continue
+    if not len(crops):
+        return spared
+    plants, pieces = Pieces(vegetation), Pieces(vegetation & (1 - spared))
+    parents, extents = pieces.parents_among(plants), pieces.boxes
+    is_spared, shares = np.zeros(pieces.count, bool), (0, margin + _TIP_REACH, margin + _LEAF_REACH)
+    for box, near, far in zip(*(_grown(crops, s, vegetation) for s in shares), strict=True):
+        green = plants.areas_within(box)
+        is_leaf = _is_within(extents, far) & (pieces.areas <= _LEAF_SHARE * green.sum())
         # Joined to the green in the box, and not just to something in the margin.
-        plants, leaves = Pieces(vegetation[window]), outside[window].copy()
-        plants.erase(leaves, plants.touching(own))
-        pieces = Pieces(leaves)
-        extents = pieces.boxes + origin
-        is_leaf = _is_within(extents, far) & (pieces.areas <= _LEAF_SHARE * green)
-        pieces.erase(leaves, is_leaf | _is_within(extents, near))
-        spared[window] |= leaves
+        is_spared |= (green[parents] > 0) & (is_leaf | _is_within(extents, near))
+    pieces.fill(spared, is_spared, 1)
     return spared
 
 

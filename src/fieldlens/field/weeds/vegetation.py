@@ -43,7 +43,7 @@ def seeded(image: Pixels) -> Mask:
     likely = cv2.max(cv2.threshold(greenness, float(edge), 255, cv2.THRESH_BINARY)[1], sure)
 
     pieces = Pieces(likely)
-    pieces.erase(likely, pieces.touching(seeds))
+    pieces.fill(likely, ~pieces.touching(seeds), 0)
     return _with_glare(np.bitwise_and(likely, 1), image)
 
 

@@ -89,7 +89,7 @@ def find_weeds(vegetation: Pixels, spared: Pixels, crops: Detections, min_area: 
     crop, weed = vegetation & spared, vegetation & (1 - spared)
     pieces = Pieces(weed)
     is_weed, centroids = pieces.areas >= max(1, min_area), pieces.centroids
-    pieces.erase(weed, is_weed)
+    pieces.fill(weed, ~is_weed, 0)
 
     # A weed that the frame cuts is deepest inside the frame, where the tool can reach it.
     framed = cv2.copyMakeBorder(weed, 1, 1, 1, 1, cv2.BORDER_CONSTANT, value=0)
