@@ -1,6 +1,7 @@
 """Pairs of pictures that may show the same thing, found without comparing all with all."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import cv2
 import numpy as np
@@ -42,20 +43,25 @@ def likely_pairs(entries: Sequence[Entries], sides: Indices) -> list[tuple[int, 
     """Pictures on different `sides` that share patterns, the likeliest first."""
     patterns, buckets = (np.vstack(column) for column in zip(*entries, strict=True))
     owners = np.repeat(np.arange(len(entries), dtype=np.int32), [len(p) for p, _ in entries])
-    count, rng, found = len(entries), np.random.default_rng(0), [np.zeros(0, np.int64)]
-    for table in buckets.T:
-        # Shuffled within a bucket, so that each table brings other neighbours together.
-        order = np.argsort(table.astype(np.int64) << 16 | rng.integers(1 << 16, size=len(table)))
-        keys, starts = table[order], np.arange(len(order))
+    count, rng, side_of = len(entries), np.random.default_rng(0), sides.astype(np.int32)[owners]
+
+    def votes_in(table: Indices) -> Indices:
+        """Each as the number of a pattern and of a picture that has its like, in one integer."""
+        order = np.argsort(table)
+        keys, sorted_sides, found = table[order] >> 16, side_of[order], []
         for gap in range(1, _NEIGHBOURS + 1):
-            starts = starts[starts < len(keys) - gap]
-            starts = starts[keys[starts] == keys[starts + gap]]
-            a, b = order[starts], order[starts + gap]
-            a, b = np.sort([a, b], axis=0)[:, sides[owners[a]] != sides[owners[b]]]
-            is_alike = np.einsum("ij,ij->i", patterns[a], patterns[b], dtype=np.int32) > _ALIKE
-            found.append(a[is_alike] * count + owners[b[is_alike]])
-        found = [np.unique(np.concatenate(found))]  # a pattern votes once for a picture
-    voters, seconds = np.divmod(found[0], count)
+            is_pair = (keys[gap:] == keys[:-gap]) & (sorted_sides[gap:] != sorted_sides[:-gap])
+            a, b = order[:-gap][is_pair], order[gap:][is_pair]
+            rows = patterns.take(a, axis=0), patterns.take(b, axis=0)
+            is_alike = np.einsum("ij,ij->i", *rows, dtype=np.int32) > _ALIKE
+            a, b = a[is_alike], b[is_alike]
+            found.append(np.minimum(a, b) * count + owners[np.maximum(a, b)])
+        return np.concatenate(found)
+
+    # Shuffled within a bucket, so that each table brings other neighbours together.
+    tables = (t.astype(np.int64) << 16 | rng.integers(1 << 16, size=len(t)) for t in buckets.T)
+    # A pattern votes once for a picture.
+    voters, seconds = np.divmod(reduce(np.union1d, map(votes_in, tables)), count)
     pairs, votes = np.unique(owners[voters].astype(np.int64) * count + seconds, return_counts=True)
     pairs = pairs[np.argsort(-votes, kind="stable")][: (votes >= _MIN_VOTES).sum()]
 
