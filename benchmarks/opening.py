@@ -62,12 +62,14 @@ def timed(*arguments: object) -> tuple[float, int, bytes]:
 
 def measure(folder: Path) -> dict[str, Any]:
     open_seconds, open_mb, _ = timed("-c", OPEN, folder)
+    cached_seconds = timed("-c", OPEN, folder)[0]  # the first may have waited for the disk
     seconds, megabytes, output = timed("-m", "fieldlens", "check", folder, "--json")
     result = json.loads(output)
     Path(result["sheet"]).unlink()
     return {
         "images": result["images"],
         "open_seconds": open_seconds,
+        "open_again_seconds": cached_seconds,
         "open_mb": open_mb,
         "check_seconds": seconds,
         "check_mb": megabytes,
