@@ -54,7 +54,7 @@ BRISK |= {"size": 128, "norm_momentum": 0.1, "patience_epochs": 0}
         ("yolox-psyllid", {"batch": 12}),
         ("isd-yolov3", {"backbone": "test_resnet", "width": 16}),
         ("yolov4", {"anchors": "auto", "width": 16}),
-        ("yolov4-vegetable", {"width": 16}),
+        ("yolov4-vegetable", {"width": 16, "batch": 12}),
         ("ssd", {"backbone": "test_resnet", "width": 16}),
         (
             "faster-rcnn",
