@@ -15,7 +15,7 @@ import opening
 import fieldlens
 from fieldlens.core.images import PhotoFile, resize
 from fieldlens.evaluation.weed_scores import crop_boxes, figures, tally
-from fieldlens.field.video import VideoWriter
+from fieldlens.field.footage import VideoWriter
 
 COMPARED = "seeded", "paper"
 FRAME, FRAMES = (1280, 720), 600
@@ -109,7 +109,7 @@ def frames_a_second(data: Path, run: Path) -> dict[str, float]:
     result = {"python_one_at_a_time": (FRAMES - 1) / (marks[-1] - marks[0])}
     result["python_median_ms"] = 1000 * statistics.median(np.diff(marks))
     with tempfile.TemporaryDirectory() as folder:
-        writer = VideoWriter(video := Path(folder, "made.mp4"), 30, frames[0])
+        writer = VideoWriter(video := Path(folder, "made.mp4"), 30)
         for frame in frames:
             writer.write(frame)
         writer.close()

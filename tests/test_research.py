@@ -15,7 +15,7 @@ from fieldlens import InputError
 from fieldlens.core.images import PhotoFile
 from fieldlens.datasets import read_dataset
 from fieldlens.reports.tables import Table, as_latex, as_markdown
-from fieldlens.research import ablation
+from fieldlens.research import running
 from fieldlens.research.findings import verdict
 from fieldlens.research.heat import Explainer
 from fieldlens.research.planning import row_specs
@@ -96,7 +96,7 @@ def test_a_faulty_study_is_refused_before_anything_is_written(orchard, tmp_path,
 
 
 def test_a_stopped_study_resumes_and_publishes(cli, orchard, tmp_path, monkeypatch):
-    out, started, real = tmp_path / "out", [], ablation.train
+    out, started, real = tmp_path / "out", [], running.train
 
     def counted(data, run, **options):
         started.append(run.path.relative_to(out / "runs").as_posix())
@@ -104,7 +104,7 @@ def test_a_stopped_study_resumes_and_publishes(cli, orchard, tmp_path, monkeypat
             raise KeyboardInterrupt
         return real(data, run, **options)
 
-    monkeypatch.setattr(ablation, "train", counted)
+    monkeypatch.setattr(running, "train", counted)
     command = "ablate", write(tmp_path / "a.toml", STUDY), orchard, "--out", out, "--seeds", 2
     status, _, messages = cli(*command, "--steps", 12)
     assert (status, "6 runs to do, in about" in messages) == (1, True)

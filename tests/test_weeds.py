@@ -14,7 +14,7 @@ from PIL import Image
 import fieldlens
 from fieldlens import InputError, WeedMapper
 from fieldlens.core.plan import Sizes
-from fieldlens.field.video import VideoWriter
+from fieldlens.field.footage import VideoWriter
 from fieldlens.field.weeds.pieces import Pieces
 from fieldlens.field.weeds.vegetation import METHODS, seeded
 from fieldlens.runtime import Model
@@ -213,7 +213,7 @@ def test_true_masks_are_never_written_over(beds):
 
 
 def test_a_video_gives_a_line_a_frame_and_is_reported_if_cut_short(cli, run, tmp_path):
-    writer = VideoWriter(tmp_path / "pass.avi", 10, bed()[0])
+    writer = VideoWriter(tmp_path / "pass.avi", 10)
     for seed in range(30):
         writer.write(ground(seed=seed) if seed else bed()[0])
     writer.close()

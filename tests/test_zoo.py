@@ -9,13 +9,16 @@ import torchvision
 from builders import CPU, narrow, targets
 
 from fieldlens import InputError, list_models
+from fieldlens.datasets.preparing import prepare_data
 from fieldlens.networks import Deployed, DetectorNetwork
 from fieldlens.networks.cost import measure_cost
+from fieldlens.runtime import load
 from fieldlens.runtime.engines import open_engine
-from fieldlens.training.export import to_onnx
+from fieldlens.training.export import describe_model, save_model, to_onnx
 from fieldlens.training.learner import Learner
 from fieldlens.training.run_folder import load_tensors, save_tensors
 from fieldlens.training.schedule import Moment
+from fieldlens.training.settings import Settings
 from fieldlens.zoo import MODELS, look_up
 from fieldlens.zoo.overrides import changed
 
@@ -161,6 +164,30 @@ def test_a_switch_that_cannot_work_says_why(name, changes, cause):
 
     with pytest.raises(InputError, match=cause):
         build()
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if name[-1] not in "mlx"])
+def test_every_model_detects_in_tiles(name, orchard, tmp_path):
+    spec = changed(narrow(name), crop=96, size=96)
+    data, path = prepare_data(orchard, 96, adapts=spec.recipe.auto_scale), tmp_path / "model.onnx"
+    network = DetectorNetwork(spec.architecture, 2).eval()
+    info = describe_model(Settings(spec, name), data, network, ())
+    info = replace(info, sizes=replace(info.sizes, tile=96, reach=32, zoom_out=1.0))
+    save_model(to_onnx(network, 96), info, path)
+    model, shapes = load(path, engine="onnxruntime"), []
+    engine = model._network
+
+    def best_of_tile(batch):
+        shapes.append(batch.shape)
+        boxes, scores = engine(batch)
+        assert np.isfinite(boxes).all()
+        # Untrained scores say nothing, so each tile is given one object, in its middle.
+        return np.float32([[40, 40, 56, 56]]), np.ones_like(scores[:1])
+
+    model._network = best_of_tile
+    found = model(np.zeros((160, 224, 3), np.uint8), scale=1)
+    assert shapes == [(1, 96, 96, 3)] * 6
+    assert sorted(found.xyxy[:, :2].tolist()) == [[x, y] for x in (40, 104, 168) for y in (40, 104)]
 
 
 def test_models_that_pool_over_the_map_need_their_window():

@@ -13,7 +13,10 @@ if TYPE_CHECKING:
     from fieldlens.datasets.fetching import fetch
     from fieldlens.evaluation import evaluate
     from fieldlens.evaluation.weed_scores import evaluate_weeds
-    from fieldlens.field import detect
+    from fieldlens.field.counting import count
+    from fieldlens.field.depth import locate
+    from fieldlens.field.detecting import detect
+    from fieldlens.field.tracking import Tracker
     from fieldlens.field.weeds import WeedMapper, weeds
     from fieldlens.inspection import check
     from fieldlens.research import ablate, explain, list_models
@@ -26,10 +29,12 @@ __all__ = [
     "Detections",
     "InputError",
     "Model",
+    "Tracker",
     "WeedMapper",
     "ablate",
     "check",
     "convert",
+    "count",
     "demo",
     "detect",
     "evaluate",
@@ -38,6 +43,7 @@ __all__ = [
     "fetch",
     "list_models",
     "load",
+    "locate",
     "register",
     "split",
     "train",
@@ -52,18 +58,21 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 _HOMES = {
     "Detections": "core.detections",
     "Model": "runtime",
+    "Tracker": "field.tracking",
     "WeedMapper": "field.weeds",
     "ablate": "research",
     "check": "inspection",
     "convert": "datasets.exporting",
+    "count": "field.counting",
     "demo": "showcase",
-    "detect": "field",
+    "detect": "field.detecting",
     "evaluate": "evaluation",
     "evaluate_weeds": "evaluation.weed_scores",
     "explain": "research",
     "fetch": "datasets.fetching",
     "list_models": "research",
     "load": "runtime",
+    "locate": "field.depth",
     "register": "zoo.parts",
     "split": "datasets.exporting",
     "train": "training",

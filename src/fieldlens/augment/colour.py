@@ -3,8 +3,12 @@
 import cv2
 import numpy as np
 
+from fieldlens.augment.scene import Scene
 from fieldlens.core.arrays import Pixels
 from fieldlens.zoo import Augmentation
+
+_LIKE_COLOURS = 30
+"""Pixels within about this distance of an object's own hue and saturation belong to it."""
 
 
 def jitter_colour(image: Pixels, strength: float, rng: np.random.Generator) -> Pixels:
@@ -25,6 +29,25 @@ def jitter_hsv(image: Pixels, recipe: Augmentation, rng: np.random.Generator) ->
     values = (middle + (levels - middle) * (1 + contrast)) * (1 + brightness)
     table = np.dstack([np.rint(levels + 180 * hue) % 180, levels * (1 + saturation), values])
     return cv2.cvtColor(cv2.LUT(hsv, table.clip(0, 255).astype(np.uint8)), cv2.COLOR_HSV2RGB)
+
+
+def recolour(scene: Scene, rng: np.random.Generator) -> Scene:
+    """Give all the objects one new colour, as if they were another kind. Leaves keep theirs."""
+    hsv = np.array([[[rng.uniform(-30, 70) % 360, rng.uniform(0.15, 1), 1]]], np.float32)
+    wanted = cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)[0, 0] * rng.uniform(0.6, 1.4)
+    image = scene.image.copy()
+    for x1, y1, x2, y2 in scene.boxes.round().astype(int).tolist():
+        if min(x2 - x1, y2 - y1) < 4:
+            continue
+        patch = scene.image[y1:y2, x1:x2].astype(np.float32)
+        rows, columns = (np.linspace(-1, 1, length) for length in patch.shape[:2])
+        radii, light = np.hypot(rows[:, None], columns), patch.max(axis=2, keepdims=True)
+        tints = 255 * patch / (light + 8)
+        distances = np.linalg.norm(tints - np.median(tints[radii < 0.6], axis=0), axis=2)
+        opacity = ((1.1 - radii) * 6).clip(0, 1) * (2 - distances / _LIKE_COLOURS).clip(0, 1)
+        spot = image[y1:y2, x1:x2]
+        spot[:] = spot + opacity[..., None] * ((light * wanted).clip(0, 255) - spot)
+    return scene.showing(image)
 
 
 def add_noise(image: Pixels, deviation: float, rng: np.random.Generator) -> Pixels:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fieldlens.augment.colour import add_noise, jitter_colour, jitter_hsv
+from fieldlens.augment.colour import add_noise, jitter_colour, jitter_hsv, recolour
 from fieldlens.augment.geometry import random_crop
 from fieldlens.augment.mixing import copy_paste, mixup, mosaic, occlude
 from fieldlens.augment.scene import Scene
@@ -39,6 +39,8 @@ class Pipeline:
             crop = self._cropped(scene, side, scale)
         if self._happens(recipe.mixup):
             crop = mixup(crop, self._cropped(self.another(), side, scale))
+        if recipe.recolour and self._happens(recipe.recolour):  # an unused step draws no number
+            crop = recolour(crop, rng)
         image = jitter_colour(crop.image, recipe.colour, rng) if recipe.colour else crop.image
         image = jitter_hsv(image, recipe, rng)
         if self._happens(recipe.noise):

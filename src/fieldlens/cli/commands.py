@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 import fieldlens
 from fieldlens.cli import data as data_commands
-from fieldlens.cli import options, research, weeds
+from fieldlens.cli import field, options, research
 from fieldlens.core.errors import InputError
 
 app = typer.Typer(
@@ -22,7 +22,7 @@ app = typer.Typer(
 
 app.add_typer(data_commands.app)
 app.add_typer(research.app)
-app.add_typer(weeds.app)
+app.add_typer(field.app)
 
 
 @app.command()
@@ -78,6 +78,10 @@ def train(
             resume=resume,
             overwrite=overwrite,
         )
+    from fieldlens.training.team import launched_team
+
+    if not launched_team().leads:
+        return
     scores = run.scores
     if caveat := leak_warning(scores.get("leaking_images", 0), scores["images"]):
         print(caveat)
@@ -133,35 +137,3 @@ def evaluate(
     else:
         print_evaluation(result)
     raise typer.Exit(1 if result.unreadable else 0)
-
-
-@app.command()
-def detect(
-    sources: Annotated[list[Path], Argument(help="Images, or folders to search.")],
-    model: Annotated[Path, Option(help="A run folder or a model file.")],
-    out: Annotated[Path, Option(help="The folder for the results.")],
-    conf: options.Conf = None,
-    scale: options.Scale = None,
-    labels: Annotated[
-        list[str] | None, Option(help="Also write coco, yolo, voc or labelme labels; repeatable.")
-    ] = None,
-    pictures: Annotated[bool, Option(help="Draw the detections on copies of the photos.")] = True,
-    device: Annotated[str, Option(help="cpu, cuda or cuda:N.")] = "cpu",
-    threads: Annotated[int | None, Option(help="Inference threads; by default one a core.")] = None,
-) -> None:
-    """Find and count objects in photos."""
-    batch = fieldlens.detect(
-        sources,
-        model,
-        out,
-        conf=conf,
-        scale=scale,
-        labels=labels or (),
-        pictures=pictures,
-        device=device,
-        threads=threads,
-    )
-    counts = ", ".join(f"{name} {count}" for name, count in batch.counts.items())
-    skipped = f" ({len(batch.unreadable)} more could not be read)" if batch.unreadable else ""
-    print(f"images:  {batch.images}{skipped}\nfound:   {counts}\nresults: {batch.out}")
-    raise typer.Exit(1 if batch.unreadable else 0)

@@ -25,6 +25,12 @@ Data = Annotated[
 AsJson = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Conf = Annotated[float | None, Option(help="Score threshold; by default the model's own.")]
 Scale = Annotated[float | None, Option(help="Resize photos by this; by default it is chosen.")]
+Model = Annotated[
+    Path | None, Option(help="A run folder or a model file; by default the shipped fruit.")
+]
+RunsOn = Annotated[str, Option(help="cpu, cuda or cuda:N.")]
+Threads = Annotated[int | None, Option(help="Inference threads; by default one a core.")]
+Cluster = Annotated[str | None, Option(help="The address of a Ray cluster to do the work.")]
 Crop = Annotated[list[str] | None, Option(help="A class to protect; repeatable.")]
 Epochs = Annotated[int | None, Option(help="Train for so many epochs, reproducibly.")]
 Steps = Annotated[int | None, Option(help="Train for so many batches, reproducibly.")]

@@ -47,6 +47,7 @@ def ablate(
     device: options.Device = None,
     changes: options.Changes = None,
     config: options.Config = None,
+    cluster: options.Cluster = None,
     _plugins: options.Plugins = None,
 ) -> None:
     """Train a study's rows over several seeds, and say which differences are real."""
@@ -66,6 +67,7 @@ def ablate(
             settings=options.parse_changes(changes),
             config=config,
             device=device,
+            cluster=cluster,
         )
     for table in result.findings.tables():
         print(f"\n{table.caption}")

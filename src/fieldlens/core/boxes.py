@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fieldlens.core.arrays import Boxes, Floats, Size
+from fieldlens.core.arrays import Boxes, Flags, Floats, Size
 
 
 def as_boxes(values: ArrayLike) -> Boxes:
@@ -13,6 +13,16 @@ def as_boxes(values: ArrayLike) -> Boxes:
 def sides(boxes: Boxes) -> Floats:
     """Widths and heights, `[N, 2]`."""
     return boxes[:, 2:] - boxes[:, :2]
+
+
+def centres(boxes: Boxes) -> Floats:
+    return (boxes[:, :2] + boxes[:, 2:]) / 2
+
+
+def has_centre_in(boxes: Boxes, window: ArrayLike, slack: float = 0) -> Flags:
+    """Windows that share an edge share no box, unless `slack` widens them."""
+    (low, high), points = np.reshape(window, (2, 2)), centres(boxes)
+    return np.all((points >= low - slack) & (points < high + slack), axis=1)
 
 
 def area(boxes: Boxes) -> Floats:

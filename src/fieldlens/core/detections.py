@@ -1,12 +1,14 @@
 """What a detector returns, and what counts as a detector."""
 
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from fieldlens.core.arrays import Boxes, Flags, Floats, Indices, Pixels
 from fieldlens.core.boxes import as_boxes
+
+Found = TypeVar("Found", bound="Detections")
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,8 +22,8 @@ class Detections:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __getitem__(self, which: Flags | Indices | slice) -> "Detections":
-        return Detections(self.xyxy[which], self.scores[which], self.class_ids[which])
+    def __getitem__(self: Found, which: Flags | Indices | slice) -> Found:
+        return type(self)(*(array[which] for array in vars(self).values()))
 
     def with_boxes(self, xyxy: Boxes) -> "Detections":
         return replace(self, xyxy=as_boxes(xyxy))
@@ -29,9 +31,18 @@ class Detections:
     def best_first(self) -> "Detections":
         return self[np.argsort(-self.scores, kind="stable")]
 
+    def as_lists(self) -> list[Any]:
+        return [self.xyxy.tolist(), self.scores.tolist(), self.class_ids.tolist()]
+
+    @staticmethod
+    def from_lists(boxes: Any, scores: Any, class_ids: Any) -> "Detections":
+        return Detections(
+            as_boxes(boxes), np.array(scores, np.float32), np.array(class_ids, np.int64)
+        )
+
     @staticmethod
     def empty() -> "Detections":
-        return Detections(as_boxes([]), np.zeros(0, np.float32), np.zeros(0, np.int64))
+        return Detections.from_lists([], [], [])
 
     @staticmethod
     def join(parts: "list[Detections]") -> "Detections":

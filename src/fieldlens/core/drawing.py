@@ -31,9 +31,17 @@ def draw_boxes(canvas: Pixels, boxes: Boxes, colour: Colour, thickness: int) -> 
         cv2.rectangle(canvas, (x1, y1), (x2, y2), colour, thickness)
 
 
-def draw_detections(image: Pixels, found: Detections, names: Sequence[str]) -> Pixels:
-    """A copy of `image` with each box, class name and score."""
+def draw_detections(
+    image: Pixels,
+    found: Detections,
+    names: Sequence[str],
+    labels: Sequence[str] = (),
+    title: str = "",
+) -> Pixels:
+    """A copy of `image` with each box and its label, by default its class name and score."""
     canvas = image.copy()
+    if title:
+        _paste(canvas, _tag(title, max(_TITLE_HEIGHT, len(image) // 24), (255, 255, 255)), 0, 0)
     if not len(found):
         return canvas
     # Sized for the objects, so that labels do not bury a crowd of tiny pests.
@@ -42,11 +50,10 @@ def draw_detections(image: Pixels, found: Detections, names: Sequence[str]) -> P
         class_id, box = int(found.class_ids[index]), found.xyxy[index]
         colour = class_colour(class_id)
         draw_boxes(canvas, box[None], colour, max(2, text_height // 8))
-        tag = _tag(f"{names[class_id]} {found.scores[index]:.2f}", text_height, colour)
+        label = labels[index] if labels else f"{names[class_id]} {found.scores[index]:.2f}"
+        tag = _tag(label, text_height, colour)
         left = max(0, min(int(box[0]), canvas.shape[1] - tag.shape[1]))
-        top = max(0, int(box[1]) - tag.shape[0])
-        spot = canvas[top : top + tag.shape[0], left : left + tag.shape[1]]
-        spot[:] = tag[: spot.shape[0], : spot.shape[1]]
+        _paste(canvas, tag, left, max(0, int(box[1]) - tag.shape[0]))
     return canvas
 
 
@@ -68,6 +75,11 @@ def sheet(pictures: Sequence[Pixels], columns: int, titles: Sequence[str] = ()) 
             top, left = index // columns * down + offset, index % columns * across
             canvas[top : top + len(part), left : left + min(width, part.shape[1])] = part[:, :width]
     return canvas
+
+
+def _paste(canvas: Pixels, tag: Pixels, left: int, top: int) -> None:
+    spot = canvas[top : top + tag.shape[0], left : left + tag.shape[1]]
+    spot[:] = tag[: spot.shape[0], : spot.shape[1]]
 
 
 @lru_cache(maxsize=2048)

@@ -9,6 +9,8 @@ _EXTRA_MODULES = {
         *("matplotlib", "filelock", "scipy", "tomli"),
     },
     "heic": {"pillow_heif"},
+    "maps": {"rasterio"},
+    "cluster": {"ray"},
 }
 
 

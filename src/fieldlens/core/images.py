@@ -1,11 +1,12 @@
 """The one way to read an image: upright, RGB, 8 bits, and no larger than it is needed."""
 
+import io
 import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import cv2
 import numpy as np
@@ -67,13 +68,14 @@ class Photo(Protocol):
 
 
 class PhotoFile:
-    """A photo on disk. Creating one reads only the header."""
+    """A photo on disk, or the `content` of one. Creating it reads only the header."""
 
-    def __init__(self, path: PathLike) -> None:
-        self.path = Path(path)
+    def __init__(self, path: PathLike, content: bytes | None = None) -> None:
+        self.path, self._content = Path(path), content
         self._decoded: dict[int, Pixels] = {}
         with self._opened() as image:
-            self._is_jpeg = image.format in ("JPEG", "MPO")
+            self.format, self._is_jpeg = image.format, image.format in ("JPEG", "MPO")
+            self._tag_groups = set(Image.Image.getexif(image))
             self._turn = _TURNS.get(_orientation(image), _NO_TURN)
             # Pillow turns a TIFF upright by itself, size included.
             turned = self._turn[0] and image.format != "TIFF"
@@ -97,6 +99,15 @@ class PhotoFile:
             self._decoded = {reduction: decoded}
         return resize(self._decoded[reduction], size)
 
+    def content(self) -> bytes:
+        return self.path.read_bytes() if self._content is None else self._content
+
+    def tags(self, group: ExifTags.IFD) -> dict[int, Any]:
+        if group not in self._tag_groups:
+            return {}
+        with self._opened() as image:
+            return Image.Image.getexif(image).get_ifd(group)
+
     def turn_upright(self, boxes: Boxes) -> Boxes:
         """Move boxes that were drawn on the stored picture onto the upright one."""
         transpose, *mirrors = self._turn
@@ -110,7 +121,7 @@ class PhotoFile:
     def _decode_jpeg(self, reduction: int) -> Pixels:
         # OpenCV decodes straight into an array, where Pillow would copy the pixels twice.
         flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | _JPEG_REDUCTIONS[reduction]
-        pixels = cv2.imdecode(np.frombuffer(self.path.read_bytes(), np.uint8), flags)
+        pixels = cv2.imdecode(np.frombuffer(self.content(), np.uint8), flags)
         if pixels is None:
             raise InputError(f"{self.path}: the JPEG is cut short or damaged")
         transpose, mirror_x, mirror_y = self._turn
@@ -123,7 +134,7 @@ class PhotoFile:
     @contextmanager
     def _opened(self) -> Iterator[Image.Image]:
         try:
-            with _open(self.path) as image:
+            with _open(self.path, self._content) as image:
                 yield image
         except UnidentifiedImageError:
             raise InputError(f"{self.path}: not an image, or in an unsupported format") from None
@@ -179,7 +190,7 @@ def encode_jpeg(pixels: Pixels, quality: int = 88) -> bytes:
     return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
 
 
-def _open(path: Path) -> Image.Image:
+def _open(path: Path, content: bytes | None) -> Image.Image:
     if path.suffix.lower() in _HEIF_SUFFIXES:
         try:
             with needs_extra("heic"):
@@ -187,7 +198,7 @@ def _open(path: Path) -> Image.Image:
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
         register_heif_opener()
-    return Image.open(path)
+    return Image.open(path if content is None else io.BytesIO(content))
 
 
 def _orientation(image: Image.Image) -> int:

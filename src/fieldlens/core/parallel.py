@@ -17,12 +17,24 @@ def usable_cores() -> int:
 def map_ahead(
     work: Callable[[Item], Result], items: Iterable[Item], workers: int
 ) -> Iterator[Result]:
-    """Like `map`, with `workers` threads running a few items ahead of the caller."""
+    """Like `map`, with `workers` threads running a few items ahead of the caller.
+
+    If `items` raises, the results of the items before come first.
+    """
     pending: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(workers)
+
+    def submitted() -> Iterator[Future[Result]]:
+        try:
+            yield from (pool.submit(work, item) for item in items)
+        except Exception as error:
+            failed: Future[Result] = Future()
+            failed.set_exception(error)
+            yield failed
+
     try:
-        for item in items:
-            pending.append(pool.submit(work, item))
+        for future in submitted():
+            pending.append(future)
             if len(pending) > 2 * workers:
                 yield pending.popleft().result()
         while pending:

@@ -16,6 +16,7 @@ PAD_VALUE = 114
 """The grey beyond an image's edge, which must be the same in training and in detection."""
 MAX_VIEW_PIXELS = 400_000_000
 _LIKENESS = 1.25
+_COARSEST_SIDE, _SMALL_PHOTO, _FINEST_SIDE = 96, 720, 2400
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Sizes:
     """Tiles are not made smaller than `tile` to save work."""
     adapts: bool = True
     """A photo of an unfamiliar size is probed for its scale."""
+    any_distance: bool = False
+    """Every photo is probed for itself: the model is for anyone's camera, held anywhere."""
 
     @staticmethod
     def fixed(side: int) -> "Sizes":
@@ -47,7 +50,8 @@ class Sizes:
 
     def is_familiar(self, size: Size) -> bool:
         smallest, largest = self.long_side_range
-        return not self.adapts or smallest / _LIKENESS <= max(size) <= largest * _LIKENESS
+        is_like = smallest / _LIKENESS <= max(size) <= largest * _LIKENESS
+        return not self.adapts or (is_like and not self.any_distance)
 
     def scale_for(self, size: Size) -> float:
         return self.scale * self.long_side / max(size) if self.fills_frame else self.scale
@@ -66,8 +70,17 @@ class Sizes:
     def candidate_scales(self, size: Size) -> list[float]:
         """For an unfamiliar image: scales from "same frame" to "same pixels", coarsest first."""
         low, high = sorted((self.scale, self.scale * self.long_side / max(size)))
+        if self.any_distance:  # halved, which a JPEG decoder does for next to nothing
+            high = min(2 ** math.floor(math.log2(_FINEST_SIDE / max(size))), 1)
+            high *= 1.6 if max(size) <= _SMALL_PHOTO else 1
+            low = min(high, _COARSEST_SIDE / max(size))
         steps = max(1, math.ceil(math.log(high / low, 1.6)))
         return np.geomspace(low, high, steps + 1).tolist()
+
+    def scales_around(self) -> list[float]:
+        """For a picture of unknown ground scale, coarsest first."""
+        scales = [self.scale * 1.6**power for power in range(-3, 4)]
+        return [scale for scale in scales if scale <= max(2, self.scale)]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,1 @@
-"""Putting a detector to work on users' photos."""
-
-from fieldlens.field.batch import Batch, detect
-
-__all__ = ["Batch", "detect"]
+"""Putting a detector to work on users' photos, videos and maps."""

@@ -3,10 +3,12 @@
 import json
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fieldlens.core.cluster import connect
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike, make_folder, write_atomically
 from fieldlens.core.stored import dump_versioned, parse_versioned
@@ -17,12 +19,14 @@ from fieldlens.datasets.preparing import TrainingData, digest_of, prepare_data
 from fieldlens.datasets.sizing import whole_frame
 from fieldlens.networks.cost import measure_cost
 from fieldlens.research.findings import Findings, RowResult
-from fieldlens.research.planning import as_changes, estimate_seconds, row_specs
+from fieldlens.research.planning import estimate_seconds, row_specs
 from fieldlens.research.publishing import publish
+from fieldlens.research.running import Setting, Task, run_tasks
 from fieldlens.research.study_file import find_study
-from fieldlens.research.trials import FORMAT_VERSION, Trial, frames_per_second, judge
+from fieldlens.research.trials import FORMAT_VERSION, Trial, frames_per_second
 from fieldlens.runtime import load
-from fieldlens.training import Run, train
+from fieldlens.runtime.model_file import resolve_name
+from fieldlens.training import Run
 from fieldlens.training.hardware import choose_hardware
 from fieldlens.training.run_folder import SETTINGS
 from fieldlens.training.settings import Settings, read_toml
@@ -58,11 +62,12 @@ def ablate(
     settings: Mapping[str, object] | None = None,
     config: PathLike | None = None,
     device: str | None = None,
+    cluster: str | None = None,
 ) -> Ablation:
     """Run a paper's study, by its name, or that of a TOML file. The same call resumes it.
 
     The options are those of `train`, and hold for every row. `start_from` gives starting weights
-    to the rows of the study's own model.
+    to the rows of the study's own model. `cluster` is the address of a Ray cluster to train on.
     """
     study, folder = study if isinstance(study, Study) else find_study(study), Path(out)
     if not 1 <= seeds <= MAX_SEEDS:
@@ -81,29 +86,35 @@ def ablate(
     scored = read_dataset(layout, [split]).samples if split == "test" else prepared.val
 
     runs = [
-        [Run(folder / f"runs/row{number}/seed{seed}") for seed in range(seeds)]
+        [Run(folder.absolute() / f"runs/row{number}/seed{seed}") for seed in range(seeds)]
         for number in range(1, len(specs) + 1)
     ]
+    origin = str(resolve_name(start_from).resolve()) if start_from else None
     record = {
         "rows": {row.label: spec.flat() for row, spec in zip(study.rows, specs, strict=True)},
         "data": [prepared.digest(), digest_of(scored, ())],
-        "starting weights": str(Path(start_from).resolve()) if start_from else None,
+        "starting weights": origin,
     }
     _check_folder(folder, record)
-    _announce(specs, runs, prepared, device)
-    make_folder(folder)
-    write_atomically(folder / _RECORD, dump_versioned(FORMAT_VERSION, record, indent=1))
-
-    trials: list[list[Trial]] = [[] for _ in specs]
-    for seed in range(seeds):  # a stopped study then has every row equally far
-        for row, spec, own_runs, done in zip(study.rows, specs, runs, trials, strict=True):
-            if not (run := own_runs[seed]).is_finished:
-                log.info("%s, seed %d", row.label, seed)
-                origin = None if row.model else start_from
-                new = given(model=row.model or study.model, seed=seed, start_from=origin)
-                changes = None if run.is_started else as_changes(spec)
-                train(data, run, settings=changes, device=device, resume=True, **new)
-            done.append(judge(run, data, split))
+    _announce(specs, runs, prepared, "cpu" if cluster else device, is_here=not cluster)
+    tasks = [
+        Task(
+            f"{row.label}, seed {seed}",
+            own_runs[seed],
+            spec,
+            given(
+                model=row.model or study.model, seed=seed, start_from=None if row.model else origin
+            ),
+        )
+        for seed in range(seeds)  # a stopped study then has every row equally far
+        for row, spec, own_runs in zip(study.rows, specs, runs, strict=True)
+    ]
+    with connect(cluster) if cluster else nullcontext() as workers:
+        make_folder(folder)
+        write_atomically(folder / _RECORD, dump_versioned(FORMAT_VERSION, record, indent=1))
+        setting = Setting(Path(data).absolute(), split, device, folder.absolute() / _RECORD)
+        done = list(run_tasks(tasks, setting, workers))
+    trials = [done[row :: len(specs)] for row in range(len(specs))]
 
     findings = _gather(study, [own[0] for own in runs], trials, prepared, scored)
     publish(findings, scored, folder)
@@ -117,6 +128,8 @@ def _check_folder(folder: Path, record: Mapping[str, Any]) -> None:
             raise InputError(f"{folder}: holds files, and is not a study; choose another --out")
         return
     stored, _ = parse_versioned(path.read_bytes(), FORMAT_VERSION, path)
+    # A setting that is newer than the study has the default that it was run with.
+    stored["rows"] = {label: Spec.from_flat(row).flat() for label, row in stored["rows"].items()}
     for key, value in record.items():
         if json.dumps(value) != json.dumps(stored[key]):  # as text, since the order of rows counts
             raise InputError(
@@ -126,14 +139,18 @@ def _check_folder(folder: Path, record: Mapping[str, Any]) -> None:
 
 
 def _announce(
-    specs: Sequence[Spec], runs: Sequence[Sequence[Run]], data: TrainingData, device: str | None
+    specs: Sequence[Spec],
+    runs: Sequence[Sequence[Run]],
+    data: TrainingData,
+    device: str | None,
+    is_here: bool,
 ) -> None:
     hardware = choose_hardware(device)
     left = [sum(not run.is_finished for run in own) for own in runs]
     seconds = sum(
         n * estimate_seconds(s, data, hardware) for s, n in zip(specs, left, strict=True) if n
     )
-    if seconds:
+    if seconds and is_here:
         time = f"{seconds / 3600:.1f} hours" if seconds > 7200 else f"{seconds / 60:.0f} minutes"
         log.info("%d runs to do, in about %s on %s", sum(left), time, hardware)
 

@@ -1,8 +1,10 @@
 """A trained detector as users call it."""
 
 import logging
+import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 import cv2
@@ -15,7 +17,7 @@ from fieldlens.core.enhancing import enhance
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike
 from fieldlens.core.images import ImageLike, Photo, PhotoArray, as_photo, resize, size_of
-from fieldlens.core.parallel import map_ahead
+from fieldlens.core.parallel import map_ahead, usable_cores
 from fieldlens.core.plan import plan_views
 from fieldlens.core.suppression import SCORE_FLOOR, select, suppress
 from fieldlens.runtime.engines import Network, open_engine
@@ -26,12 +28,21 @@ from fieldlens.runtime.ultralytics_export import UltralyticsExport
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
+Opened = TypeVar("Opened")
 
 
 class Model:
     """Finds objects in images of any size. Several threads may call it at once."""
 
-    def __init__(self, network: Network, info: ModelInfo, engine: str, streams: int = 1) -> None:
+    def __init__(
+        self,
+        network: Network,
+        info: ModelInfo,
+        engine: str,
+        streams: int = 1,
+        path: Path | None = None,
+    ) -> None:
+        self.path = path
         self.info = info
         self.engine = engine
         self._network = network
@@ -104,19 +115,13 @@ class Model:
         if sizes.is_familiar(photo.size):
             return sizes.scale_for(photo.size)
         shape = max(photo.size), min(photo.size)
-        if shape not in self._probes:
-            self._probes[shape] = ScaleProbe(sizes.candidate_scales(photo.size), sizes.object_size)
-        probe = self._probes[shape]
+        probe = self._probes.get(shape) or self.new_probe(photo.size)
         if probe.is_settled:
             return probe.best
-        candidates = probe.candidates
-        decoded = PhotoArray(photo.pixels(sizes.working_size(photo.size, candidates[-1])))
-
-        def detect_at(scale: float) -> Detections:
-            found = self._detect_photo(decoded, scale / candidates[-1], conf=None)
-            return found.with_boxes(found.xyxy * (scale / candidates[-1]))
-
-        probe.add(detect_at)
+        self.try_scales(probe, photo)
+        if sizes.any_distance:
+            return probe.best
+        self._probes[shape] = probe
         if probe.is_settled:
             log.info(
                 "%dx%d photos are unlike the training images: using scale %.3g, which --scale "
@@ -125,6 +130,17 @@ class Model:
                 probe.best,
             )
         return probe.best
+
+    def new_probe(self, size: Size) -> ScaleProbe:
+        return ScaleProbe(self.info.sizes.candidate_scales(size), self.info.sizes.object_size)
+
+    def choose_scale_for_parts(self, parts: Iterable[Photo]) -> float:
+        """For a mosaic, whose size says nothing: the training scale, or a better one near it."""
+        sizes = self.info.sizes
+        probe = ScaleProbe(sizes.scales_around(), sizes.object_size)
+        for part in parts if sizes.adapts else ():
+            self.try_scales(probe, part)
+        return probe.best if probe.is_settled else sizes.scale
 
     def working_pixels(self, photo: Photo, size: Size) -> Pixels:
         return enhance(photo.pixels(size)) if self.info.enhance else photo.pixels(size)
@@ -136,6 +152,16 @@ class Model:
             margins, grey = (0, -height % stride, 0, -width % stride), (self.info.pad_value,) * 3
             tile = cv2.copyMakeBorder(tile, *margins, cv2.BORDER_CONSTANT, value=grey)
         return np.ascontiguousarray(tile)[None]
+
+    def try_scales(self, probe: ScaleProbe, photo: Photo) -> None:
+        finest = probe.candidates[-1]
+        decoded = PhotoArray(photo.pixels(self.info.sizes.working_size(photo.size, finest)))
+
+        def detect_at(scale: float) -> Detections:
+            found = self._detect_photo(decoded, scale / finest, conf=None)
+            return found.with_boxes(found.xyxy * (scale / finest))
+
+        probe.add(detect_at)
 
     def _detect_photo(self, photo: Photo, scale: float, conf: float | None) -> Detections:
         conf = self.threshold if conf is None else max(conf, SCORE_FLOOR)
@@ -167,7 +193,7 @@ def check_options(conf: float | None, scale: float | None) -> None:
 
 
 def load(
-    model: PathLike,
+    model: PathLike | None = None,
     *,
     device: str = "cpu",
     threads: int | None = None,
@@ -176,6 +202,7 @@ def load(
 ) -> Model:
     """Open a run folder, a model file, or a detector that Ultralytics exported to ONNX.
 
+    The default is the shipped `fruit`.
     `engine` is "openvino" or "onnxruntime"; the default is the fastest present. `streams` images
     run at once: 1 is quickest for one image, and one a core is quickest for many.
     """
@@ -185,6 +212,16 @@ def load(
     opened = open_engine(path, engine, device, threads, streams)
     if METADATA_KEY in opened.metadata:
         info = ModelInfo.from_json(opened.metadata[METADATA_KEY], path)
-        return Model(opened, info, opened.name, streams)
+        return Model(opened, info, opened.name, streams, path)
     foreign = UltralyticsExport(opened, path)
-    return Model(foreign, foreign.info, opened.name, streams)
+    return Model(foreign, foreign.info, opened.name, streams, path)
+
+
+def load_for(
+    model: PathLike | Opened | None, is_many: bool, device: str = "cpu", threads: int | None = None
+) -> Model | Opened:
+    """Open a model for the most images a second if `is_many`, else for the quickest answer."""
+    if not (model is None or isinstance(model, str | os.PathLike)):
+        return model
+    streams = (threads or usable_cores()) if is_many else 1
+    return load(model, device=device, threads=threads, streams=streams)

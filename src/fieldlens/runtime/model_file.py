@@ -10,11 +10,12 @@ from fieldlens.core.stored import dump_versioned, parse_versioned
 from fieldlens.core.suppression import Suppression
 
 MODEL_FILE = "model.onnx"
+SHIPPED = Path(__file__).parents[1] / "shipped" / "fruit"
 METADATA_KEY = "fieldlens"
 USUAL_THRESHOLD = 0.25
 """For detections that no validation data has chosen a threshold for."""
-FORMAT_VERSION = 2
-"""Version 2 added fields, whose defaults are what version 1 did."""
+FORMAT_VERSION = 3
+"""Each version added fields, whose defaults are what the one before did."""
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,18 @@ class ModelInfo:
         return ModelInfo(sizes=Sizes(**sizes), suppression=suppression, **content)
 
 
-def locate_model(model: PathLike) -> Path:
-    """The model file that a run folder or a path stands for."""
-    path = Path(model)
+def resolve_name(model: PathLike | None) -> Path:
+    """The shipped model for None and, unless the user has a run of that name, for its name."""
+    if model is None or (str(model) == SHIPPED.name and not Path(model, MODEL_FILE).exists()):
+        return SHIPPED
+    return Path(model)
+
+
+def locate_model(model: PathLike | None) -> Path:
+    """The model file that a run folder, a path or a name stands for."""
+    path = resolve_name(model)
     if not path.exists():
-        raise InputError(f"{path}: no such model; give a run folder or a .onnx file")
+        raise InputError(f"{path}: no such model; give a run folder, a .onnx file or fruit")
     if path.is_dir() and not (path / MODEL_FILE).is_file():
         raise InputError(f"{path}: has no {MODEL_FILE}; if its training stopped, use --resume")
     return path / MODEL_FILE if path.is_dir() else path

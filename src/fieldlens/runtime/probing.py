@@ -29,7 +29,12 @@ class ScaleProbe:
 
     @property
     def is_settled(self) -> bool:
-        return bool(self._counts[self._credits.argmax()] >= _ENOUGH_OBJECTS)
+        return self.objects >= _ENOUGH_OBJECTS
+
+    @property
+    def objects(self) -> int:
+        """Those seen at the best scale."""
+        return int(self._counts[self._credits.argmax()])
 
     def add(self, detect_at: Callable[[float], Detections]) -> None:
         """`detect_at` gives one photo's confident detections, in working pixels."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike, make_folder
 from fieldlens.evaluation import Evaluation, evaluate
-from fieldlens.field import detect
+from fieldlens.field.detecting import detect
 from fieldlens.showcase.orchard import write_orchard
 from fieldlens.training import Run, train
 from fieldlens.training.pretrained import HubUnreachableError

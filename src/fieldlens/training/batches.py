@@ -16,6 +16,7 @@ from fieldlens.augment.scene import Scene
 from fieldlens.core.arrays import Indices
 from fieldlens.core.plan import Sizes
 from fieldlens.datasets import Sample
+from fieldlens.training.team import ALONE, Team
 from fieldlens.zoo import Spec
 
 _DECODED_PIXELS_PER_CROP = 100_000
@@ -46,8 +47,11 @@ class CropBatches:
     training starts at once. The window keeps sliding over data that does not fit in memory.
     """
 
-    def __init__(self, samples: Sequence[Sample], sizes: Sizes, spec: Spec, seed: int) -> None:
-        self._spec, self._sizes, self._seed = spec, sizes, seed
+    def __init__(
+        self, samples: Sequence[Sample], sizes: Sizes, spec: Spec, seed: int, team: Team = ALONE
+    ) -> None:
+        """Each process of a `team` gets its share of every batch."""
+        self._spec, self._sizes, self._seed, self._team = spec, sizes, seed, team
         self._library = Library(samples, sizes, spec.architecture.enhance)
         self._order = lru_cache(4)(self._shuffle)
         batch, crop = spec.recipe.batch, spec.recipe.crop
@@ -58,7 +62,8 @@ class CropBatches:
 
     def __call__(self, step: int, spent: float = 0.0) -> tuple[Tensor, Targets]:
         """`spent` is the share of the budget that is used."""
-        rng = np.random.default_rng([self._seed, step])
+        rank = self._team.rank
+        rng = np.random.default_rng([self._seed, step, *([3, rank] if rank else [])])
         recipe, augmentation = self._spec.recipe, self._spec.augmentation
         is_calm = augmentation.calm_share > 0 and spent >= 1 - augmentation.calm_share
         augmentation = replace(augmentation, mosaic=0, mixup=0) if is_calm else augmentation
@@ -71,7 +76,7 @@ class CropBatches:
         pipeline, side = Pipeline(augmentation, self._sizes, rng, any_scene), self._side_at(step)
         sources = (
             any_scene() if recipe.auto_scale else self._scene_at(opened + place)
-            for place in range(recipe.batch)
+            for place in range(rank, recipe.batch, self._team.size)
         )
         crops = [pipeline(source, side, side / recipe.crop) for source in sources]
         images, boxes, class_ids = zip(*crops, strict=True)

@@ -15,24 +15,46 @@ from fieldlens.training.hardware import Hardware
 from fieldlens.training.losses import build_loss
 from fieldlens.training.optimisers import build_optimisers
 from fieldlens.training.schedule import Moment
+from fieldlens.training.team import ALONE, Team
 from fieldlens.zoo import Spec
 
 _AVERAGE_EVERY = 4
 _DECAY_RAMP_UPDATES = 2000
 
 
+class _Objective(nn.Module):
+    """A network with its loss, as the one call that DDP follows."""
+
+    def __init__(self, network: DetectorNetwork, spec: Spec, hardware: Hardware) -> None:
+        super().__init__()
+        self.network, self._hardware, self._loss = network, hardware, build_loss(spec)
+
+    def forward(self, images: Tensor, targets: Targets) -> dict[str, Tensor]:
+        with self._hardware.autocast():
+            if isinstance(self.network.head, TorchvisionHead):
+                return self.network.head.losses(self.network.features(images), *targets[:3])
+            prediction = self.network(images)
+        assert self._loss
+        return self._loss(prediction, targets)
+
+
 class Learner:
     def __init__(self, network: DetectorNetwork, spec: Spec, hardware: Hardware) -> None:
-        self.network = network
+        self.network, self.team = network, ALONE
         network.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.average = copy.deepcopy(network).eval()
         self.best = copy.deepcopy(self.average)
-        self.hardware, self._recipe, self._loss = hardware, spec.recipe, build_loss(spec)
+        self.hardware, self._recipe = hardware, spec.recipe
+        self._losses: nn.Module = _Objective(network, spec, hardware)
         self._optimisers = build_optimisers(network, spec.recipe, hardware)
         self._trained = [p for p in network.parameters() if p.requires_grad]
         self._current, self._averaged = _floats(network), _floats(self.average)
         modules = *network.modules(), *self.average.modules()
         self._temperatures = [m.temperature for m in modules if isinstance(m, OdConv)]
+
+    def join(self, team: Team) -> None:
+        """From now on, each step learns from the batches of the whole team."""
+        self.team, self._losses = team, team.sharing_gradients(self._losses)
 
     def step(self, number: int, images: Tensor, targets: Targets, now: Moment) -> dict[str, Tensor]:
         """Learn from one batch, and give the terms of its loss."""
@@ -42,7 +64,8 @@ class Learner:
             temperature.fill_(now.temperature)
         losses = self._losses(images.to(self.hardware.device), targets.to(self.hardware.device))
         total = torch.stack(list(losses.values())).sum()
-        (total * len(images) if self._recipe.nominal_batch else total).backward()
+        # A team's gradients are averaged, so its size restores their sum.
+        (total * len(images) * self.team.size if self._recipe.nominal_batch else total).backward()
         if (number + 1) % now.batches_per_update == 0:
             self._update(now.rate)
             self._follow(number // now.batches_per_update)
@@ -71,14 +94,6 @@ class Learner:
                 case ["gradient", index]:
                     parameter = self._trained[int(index)]
                     parameter.grad = _laid_out_like(parameter, value)
-
-    def _losses(self, images: Tensor, targets: Targets) -> dict[str, Tensor]:
-        with self.hardware.autocast():
-            if isinstance(self.network.head, TorchvisionHead):
-                return self.network.head.losses(self.network.features(images), *targets[:3])
-            prediction = self.network(images)
-        assert self._loss
-        return self._loss(prediction, targets)
 
     def _update(self, rate: float) -> None:
         if self._recipe.max_gradient_norm:

@@ -3,6 +3,7 @@
 import itertools
 import logging
 import time
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 
 import torch
@@ -14,7 +15,7 @@ from fieldlens.core.progress import progress_bar
 from fieldlens.training.batches import CropBatches, Targets
 from fieldlens.training.learner import Learner
 from fieldlens.training.run_folder import Run
-from fieldlens.training.schedule import COOL_DOWN_SHARE, Schedule
+from fieldlens.training.schedule import COOL_DOWN_SHARE, Moment, Schedule
 from fieldlens.training.settings import Settings
 from fieldlens.training.validation import Validator
 
@@ -47,7 +48,6 @@ class Progress:
 class Loop:
     learner: Learner
     batches: CropBatches
-    validate: Validator
     settings: Settings
     run: Run
     progress: Progress
@@ -56,29 +56,32 @@ class Loop:
         self.recipe = self.settings.spec.recipe
         self.schedule = Schedule(self.recipe, self.batches.steps_per_epoch)
 
-    def finish(self) -> None:
+    def finish(self, validate: Validator) -> None:
         """Train until the budget is spent, leaving the weights to keep in `learner.best`."""
-        progress, workers = self.progress, self.learner.hardware.loader_threads
-        steps = itertools.count(progress.step)
-        batches = map_ahead(self._batch, steps, workers) if workers else map(self._batch, steps)
+        progress, batches = self.progress, self._batches()
         started, save_at = time.monotonic() - progress.seconds, 0.0
         losses: list[dict[str, Tensor]] = []
         with progress_bar("training") as advance, torch.random.fork_rng([]):
             while not progress.is_over:
-                now = self.schedule.at(progress.step, self.spent, progress.ends_at)
-                # Dropout and the sampling of proposals then resume as they would have gone on.
-                torch.manual_seed(hash((self.settings.seed, progress.step)))
-                losses.append(self.learner.step(progress.step, *next(batches), now))
-                progress.step += 1
+                now = self._now()
+                losses.append(self._step(*next(batches), now))
                 progress.seconds = time.monotonic() - started
                 if int(self.spent * _RECORDS) > progress.records:
                     self._absorb(losses)
-                    self._record(now.rate)
+                    self._record(now.rate, validate)
                 if progress.is_over or progress.seconds >= save_at:
                     self._absorb(losses)
                     save_at = progress.seconds + self._save()
+                self._agree()
                 best = f"best validation AP50-95 {progress.best_score:.3f}"
                 advance(self.spent, best if progress.best_score else "")
+
+    def assist(self) -> None:
+        """Take the same steps as the team's leader, by its clock."""
+        batches = self._batches()
+        while not self.progress.is_over:
+            self._step(*next(batches), self._now())
+            self._agree()
 
     @property
     def spent(self) -> float:
@@ -89,6 +92,27 @@ class Loop:
         if self.recipe.minutes:
             return min(1.0, self.progress.seconds / (60 * self.recipe.minutes))
         return step / self.schedule.total_steps
+
+    def _now(self) -> Moment:
+        return self.schedule.at(self.progress.step, self.spent, self.progress.ends_at)
+
+    def _step(self, images: Tensor, targets: Targets, now: Moment) -> dict[str, Tensor]:
+        number = self.progress.step
+        # Dropout and the sampling of proposals then resume as they would have gone on.
+        torch.manual_seed(hash((self.settings.seed + self.learner.team.rank, number)))
+        losses = self.learner.step(number, images, targets, now)
+        self.progress.step += 1
+        return losses
+
+    def _agree(self) -> None:
+        progress = self.progress
+        own = progress.seconds, progress.ends_at, progress.is_over
+        progress.seconds, progress.ends_at, is_over = self.learner.team.leaders_numbers(own)
+        progress.is_over = bool(is_over)
+
+    def _batches(self) -> Iterator[tuple[Tensor, Targets]]:
+        steps, workers = itertools.count(self.progress.step), self.learner.hardware.loader_threads
+        return map_ahead(self._batch, steps, workers) if workers else map(self._batch, steps)
 
     def _batch(self, step: int) -> tuple[Tensor, Targets]:
         return self.batches(step, self._spent_at(step))
@@ -115,7 +139,7 @@ class Loop:
             sums[name] = sum(values.tolist(), sums.get(name, 0.0))
         losses.clear()
 
-    def _record(self, rate: float) -> None:
+    def _record(self, rate: float, validate: Validator) -> None:
         progress = self.progress
         steps = progress.step - (progress.history[-1]["step"] if progress.history else 0)
         row = {
@@ -129,9 +153,9 @@ class Loop:
         progress.loss_sums, progress.is_over = {}, self.spent >= progress.ends_at
         if progress.is_over or self._is_validation_due(previous):
             started = time.monotonic()
-            row |= self.validate()
+            row |= validate()
             progress.validation_seconds += time.monotonic() - started
-            self._judge(row["ap50_95"])
+            self._judge(row["ap50_95"], validate.noise)
         progress.history.append(row)
 
     def _is_validation_due(self, previous_records: int) -> bool:
@@ -145,10 +169,10 @@ class Loop:
         validated = [row["step"] for row in progress.history if "ap50_95" in row]
         return progress.step - max(validated, default=0) >= self.batches.steps_per_epoch
 
-    def _judge(self, score: float) -> None:
+    def _judge(self, score: float, noise: float) -> None:
         progress = self.progress
         # Later weights are better annealed, so earlier ones must win by more than luck would give.
-        is_kept = score >= progress.best_score - self.validate.noise
+        is_kept = score >= progress.best_score - noise
         if is_kept:
             self.learner.best.load_state_dict(self.learner.average.state_dict())
         if score > progress.best_score:

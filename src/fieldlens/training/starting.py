@@ -15,7 +15,7 @@ from fieldlens.importing.timm_darknets import read_timm_darknet
 from fieldlens.networks import DetectorNetwork
 from fieldlens.networks.blocks import Graft
 from fieldlens.networks.darknets import DARKNETS
-from fieldlens.runtime.model_file import MODEL_FILE
+from fieldlens.runtime.model_file import MODEL_FILE, resolve_name
 from fieldlens.training.pretrained import HubUnreachableError, find_backbone_weights
 from fieldlens.training.run_folder import WEIGHTS, load_tensors
 from fieldlens.zoo import Architecture, Spec
@@ -38,7 +38,7 @@ class Start:
 
 
 def read_start(source: PathLike) -> Start:
-    path = Path(source).resolve()
+    path = resolve_name(source).resolve()
     if path.is_file() and (importer := IMPORTERS.get(path.suffix.lower())):
         return Start(path, *importer(path))
     path = path / WEIGHTS if path.is_dir() else path

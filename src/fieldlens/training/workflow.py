@@ -5,11 +5,15 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
+
+from torch import Tensor
 
 from fieldlens.core.errors import InputError, TrainingError
 from fieldlens.core.files import PathLike
 from fieldlens.datasets.preparing import TrainingData, prepare_data
 from fieldlens.networks import DetectorNetwork
+from fieldlens.runtime.model_file import resolve_name
 from fieldlens.training.batches import CropBatches
 from fieldlens.training.choosing import departures, fitted_to, new_settings, stored_settings
 from fieldlens.training.export import describe_model
@@ -20,6 +24,7 @@ from fieldlens.training.loop import Loop, Progress
 from fieldlens.training.run_folder import CHECKPOINT, SETTINGS, SPLIT, Run, load_tensors
 from fieldlens.training.settings import Settings, read_toml
 from fieldlens.training.starting import Start, read_start, settle_backbone, starting_network
+from fieldlens.training.team import Team, joining, launched_team, own_device
 from fieldlens.training.validation import Validator
 from fieldlens.zoo.overrides import given, layered
 
@@ -51,29 +56,59 @@ def train(
     `minutes` is wall time; `epochs` and `steps` give the same result for the same `seed` on a CPU.
     `size` is the long side that images are resized to. `settings` and the TOML file `config`
     change the model by name. `resume` continues the run in `out` with its own settings.
+    Under `torchrun`, the processes share each batch, and the first writes the run.
     """
-    called_at, run = time.monotonic(), Run(Path(out))
+    run, team = Run(Path(out)), launched_team()
     if resume and overwrite:
         raise InputError("give --resume or --overwrite, not both")
-    run.check_usable(may_exist=resume or overwrite)
     changes = layered(
         read_toml(Path(config)) if config else {},
         settings or {},
         given(minutes=minutes, epochs=epochs, steps=steps, size=size, batch=batch),
     )
-    origin = str(Path(start_from).resolve()) if start_from else None
+    origin = str(resolve_name(start_from).resolve()) if start_from else None
     options = given(model=model, seed=seed, start_from=origin)
+    hardware = choose_hardware(own_device(team, device))
+    with joining(team, hardware.device):
+        if team.leads:
+            _lead(_Job(run, data, hardware, team), options, changes, resume, overwrite)
+            team.from_leader(None)
+        else:
+            _assist(run, hardware, team)
+    return run
 
+
+class _Job(NamedTuple):
+    run: Run
+    data: PathLike
+    hardware: Hardware
+    team: Team
+
+
+def _lead(
+    job: _Job,
+    options: Mapping[str, Any],
+    changes: Mapping[str, object],
+    resume: bool,
+    overwrite: bool,
+) -> None:
+    (run, data, hardware, team), called_at = job, time.monotonic()
+    out, origin = run.path, options.get("start_from")
+    run.check_usable(may_exist=resume or overwrite)
     record, start = run.read(SETTINGS) if resume and run.is_started else None, None
     if record:
         chosen = stored_settings(run, options, changes)
         if run.is_finished:
             log.info("%s is already finished", out)
-            return run
+            return
     else:
         start = read_start(origin) if origin else None
         chosen = new_settings(options, changes, start)
-    hardware, recipe = choose_hardware(device), chosen.spec.recipe
+    recipe = chosen.spec.recipe
+    if recipe.batch < 2 * team.size > 2:  # BatchNorm needs two crops
+        raise InputError(
+            f"{team.size} processes share each batch: give --batch {2 * team.size} or more"
+        )
     learnt = record["trained_before"] if record else start.trained_on if start else ()
     held_out = run.read(SPLIT)["val"] if record and (run.path / SPLIT).exists() else ()
     prepared = prepare_data(data, recipe.size, learnt, adapts=recipe.auto_scale, held_out=held_out)
@@ -92,13 +127,28 @@ def train(
                 # A long start-up, as on a huge data set, may take up to half of the budget.
                 delay = max(0.0, time.monotonic() - called_at - _FREE_START_UP_SECONDS)
                 progress = Progress(seconds=min(delay, 30 * (recipe.minutes or 0)))
+            if team.size > 1:
+                tensors = {name: tensor.cpu() for name, tensor in learner.state().items()}
+                team.from_leader((chosen, prepared, progress, tensors))
+                learner.join(team)
             _continue(run, chosen, prepared, learner, progress)
     except OSError as error:
         raise TrainingError(
             f"{out}: {error.strerror or error}. The last checkpoint is intact: mend that, then "
             f"add --resume"
         ) from error
-    return run
+
+
+def _assist(run: Run, hardware: Hardware, team: Team) -> None:
+    """Returns once the leader has written the run."""
+    while orders := team.from_leader():
+        settings, data, progress, tensors = orders
+        if not data.train[0].path.exists():
+            raise InputError(f"{data.train[0].path}: every machine needs the data at this path")
+        learner = _restored(settings, data, hardware, tensors)
+        learner.join(team)
+        batches = CropBatches(data.train, data.sizes, settings.spec, settings.seed, team)
+        Loop(learner, batches, settings, run, progress).assist()
 
 
 def _begin(
@@ -124,11 +174,17 @@ def _restore(
     run: Run, settings: Settings, data: TrainingData, hardware: Hardware
 ) -> tuple[Learner, Progress]:
     tensors, notes = load_tensors(run.path / CHECKPOINT)
+    log.info("resuming at step %d", notes["step"])
+    return _restored(settings, data, hardware, tensors), Progress(**notes)
+
+
+def _restored(
+    settings: Settings, data: TrainingData, hardware: Hardware, tensors: Mapping[str, Tensor]
+) -> Learner:
     network = DetectorNetwork(settings.spec.architecture, len(data.names))
     learner = Learner(network, settings.spec, hardware)
     learner.restore(tensors)
-    log.info("resuming at step %d", notes["step"])
-    return learner, Progress(**notes)
+    return learner
 
 
 def _continue(
@@ -141,11 +197,13 @@ def _continue(
         f"on {len(data.train)} images ({', '.join(data.names)}) at scale "
         f"{data.sizes.scale:.3g}, where objects are about {data.sizes.object_size:.0f} px; "
         f"{settings.spec.recipe.crop} px crops; {learner.hardware}"
+        + f", in {learner.team.size} processes"
+        * (learner.team.size > 1)
     )
     for departure in departures(settings):
         log.info("departs from the published recipe: %s", departure)
-    batches = CropBatches(data.train, data.sizes, settings.spec, settings.seed)
+    batches = CropBatches(data.train, data.sizes, settings.spec, settings.seed, learner.team)
     validator = Validator(learner.average, info, learner.hardware, data.val)
-    Loop(learner, batches, validator, settings, run, progress).finish()
+    Loop(learner, batches, settings, run, progress).finish(validator)
     batches.free_memory()
     finish_run(run, learner.best, info, settings, data, progress.history)

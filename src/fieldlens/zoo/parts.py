@@ -15,6 +15,7 @@ from fieldlens.core.files import PathLike
 Factory = TypeVar("Factory", bound=Callable[..., Any])
 
 _REGISTERED: dict[str, dict[str, Any]] = {"attention": {}, "neck": {}, "loss": {}}
+_PLUGINS: dict[Path, None] = {}
 
 
 def register(kind: str, name: str) -> Callable[[Factory], Factory]:
@@ -48,3 +49,9 @@ def load_plugin(file: PathLike) -> None:
         raise InputError(f"{path}: no such Python file")
     sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
+    _PLUGINS[path.resolve()] = None
+
+
+def plugin_files() -> list[Path]:
+    """Those that were run, for another process to run too."""
+    return list(_PLUGINS)

@@ -161,6 +161,7 @@ class Augmentation:
     noise: float = _between(0.0, 0, 1)
     rain: float = _between(0.0, 0, 1)
     fog: float = _between(0.0, 0, 1)
+    recolour: float = _between(0.0, 0, 1)
     colour: float = _between(0.0, 0, 2)
     """The strength of one quick change to brightness, saturation and white balance."""
     hue: float = _between(0.0, 0, 0.5)

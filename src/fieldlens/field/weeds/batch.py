@@ -1,30 +1,32 @@
-"""`weeds`: map photos, folders and videos, and write the results."""
+"""`weeds`: map photos, footage and mosaics, and write the results."""
 
 import logging
 import math
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
 
-from fieldlens.core.arrays import Pixels
-from fieldlens.core.detections import Detections, Detector
+from fieldlens.core.arrays import Floats, Pixels
+from fieldlens.core.detections import Detections
 from fieldlens.core.errors import InputError
-from fieldlens.core.files import PathLike, csv_rows, make_folder
-from fieldlens.core.images import IMAGE_SUFFIXES, PhotoFile, encode_jpeg
+from fieldlens.core.files import PathLike, make_folder, save_bytes
+from fieldlens.core.images import PhotoFile, encode_jpeg
 from fieldlens.core.parallel import map_ahead, usable_cores
 from fieldlens.core.progress import progress_bar
+from fieldlens.core.tags import capture_time, gps_position
 from fieldlens.datasets.writing import with_suffix
-from fieldlens.field.sources import find_images, protect_sources
-from fieldlens.field.video import VIDEO_SUFFIXES, Video, VideoWriter
-from fieldlens.field.weeds import records
+from fieldlens.field.finder import DetectorLike
+from fieldlens.field.footage import Footage, Frame, VideoWriter, map_frames, until_stopped
+from fieldlens.field.journal import Journal, key_of, open_journal
+from fieldlens.field.sources import Source, open_sources, protect_sources
 from fieldlens.field.weeds.mapper import WeedMapper
-from fieldlens.field.weeds.records import Record
-from fieldlens.runtime import Model
+from fieldlens.field.weeds.records import Record, cover_of, draw_weeds, record_of
+from fieldlens.field.weeds.tables import WEEDS, Tables
+from fieldlens.field.weeds.weed_map import WeedMap
 
 log = logging.getLogger(__name__)
 
@@ -43,141 +45,177 @@ class WeedBatch:
     cover_sum: float = 0.0
     unreadable: list[str] = field(default_factory=list)
 
+    def add(self, cover: Mapping[str, Any]) -> None:
+        self.images += 1
+        self.weeds += cover["weeds"]
+        self.without_crop += bool(cover["weeds"]) and not cover["crops"]
+        self.cover_sum += cover["weed_cover"]
 
-class _Frame(NamedTuple):
-    name: str
-    stem: str
-    """Of its output files."""
-    image: Pixels
-    crops: Detections
-    progress: float
-    video: Video | None = None
-    seconds: float | None = None
+    def skip(self, error: InputError) -> None:
+        log.warning("%s", error)
+        self.unreadable.append(str(error))
 
 
 def weeds(
-    sources: PathLike | Iterable[PathLike],
-    model: PathLike | Model | Detector,
+    sources: Source | Iterable[Source],
+    model: DetectorLike,
     out: PathLike,
     *,
     mm_per_px: float | None = None,
     nozzles: int | None = None,
     rows: int = 1,
-    masks: bool = True,
-    pictures: bool = True,
+    masks: bool | None = None,
+    pictures: bool | None = None,
+    frames: bool = False,
+    seconds: float | None = None,
+    cell: float = 1.0,
     on_line: Callable[[str], None] | None = None,
     **mapping: Any,
 ) -> WeedBatch:
-    """Write `weeds.csv`, `cover.csv`, `frames.jsonl`, `masks/`, `pictures/` and any `spray.csv`.
+    """Write `weeds.csv`, `cover.csv`, `frames.jsonl`, `masks/`, `pictures/`, and any maps or grid.
 
-    `mapping` has the options of `WeedMapper`. `on_line` gets each image's JSON line when it is
-    ready. A file that cannot be read is reported, and does not stop the rest.
+    `mapping` has the options of `WeedMapper`; `frames`, `seconds`, `cell` and `on_line` are as for
+    `detect`. `masks` and `pictures` are written by default, except for a live source. A file that
+    cannot be read is reported, and does not stop the rest. The same call resumes a stopped job.
     """
+    _check_options(mm_per_px, nozzles, rows)
+    folder = Path(out)
+    own = [(folder / name).resolve() for name in ("", "masks", "pictures", "maps")]
+    found = open_sources(sources, own, finds_videos=True, as_frames=frames, seconds=seconds)
+    masks, pictures = (not found.is_live if wish is None else wish for wish in (masks, pictures))
+    for name in ["masks"] * masks + ["pictures"] * pictures:
+        protect_sources(folder / name, found.paths, marker=folder / WEEDS)
+    found.check_maps(folder / "maps", cell, marker=folder / WEEDS)
+    mapper, grid = WeedMapper(model, **mapping), (nozzles, rows) if nozzles else None
+    options = "weeds", mm_per_px, grid, masks, pictures, cell, sorted(mapping.items())
+
+    make_folder(folder)
+    with (
+        open_journal(folder, mapper.finder.detector, options) as journal,
+        Tables(folder, bool(mm_per_px), bool(grid), bool(found.footage), on_line) as tables,
+    ):
+        job = _Job(mapper, mm_per_px, grid, masks, pictures, journal, tables, WeedBatch(folder))
+        if found.photos:
+            job.map_photos(found.photos)
+        for name, footage in found.footage.items():
+            job.map_footage(name, footage, folder / "pictures" / found.film_name(name))
+        for name, stem in found.map_stems(folder / "maps", "-weeds").items():
+            job.map_mosaic(name, found.mosaics[name], stem, cell)
+    return job.batch
+
+
+def _check_options(mm_per_px: float | None, nozzles: int | None, rows: int) -> None:
     if not (mm_per_px is None or 0 < mm_per_px < math.inf):
         raise InputError(f"mm-per-px must be above 0, not {mm_per_px}")
-    if (nozzles is None and rows != 1) or not all(
-        0 < n <= MAX_CELLS_A_SIDE for n in (1 if nozzles is None else nozzles, rows)
-    ):
+    sides = 1 if nozzles is None else nozzles, rows
+    if (nozzles is None and rows != 1) or not all(0 < n <= MAX_CELLS_A_SIDE for n in sides):
         raise InputError(
             f"a grid needs --nozzles, and has from 1 to {MAX_CELLS_A_SIDE} cells a side"
         )
-    folder, sources = (
-        Path(out),
-        [sources] if isinstance(sources, str | os.PathLike) else list(sources),
-    )
-    written = [folder / name for name, is_on in (("masks", masks), ("pictures", pictures)) if is_on]
-    own = [path.resolve() for path in (folder, folder / "masks", folder / "pictures")]
-    files = find_images(sources, leave_out=own, suffixes=IMAGE_SUFFIXES | VIDEO_SUFFIXES)
-    for path in written:
-        protect_sources(path, sources, marker=folder / "weeds.csv")
-    mapper, batch = WeedMapper(model, **mapping), WeedBatch(folder)
-
-    def finish(frame: _Frame) -> tuple[_Frame, Record, Pixels | None]:
-        found = mapper.around(frame.image, frame.crops)
-        record = Record(
-            frame.name, found, frame.seconds, mm_per_px, (nozzles, rows) if nozzles else None
-        )
-        record.line  # noqa: B018 (worked out here, on a worker's time)
-        if masks:
-            _save(folder / f"masks/{frame.stem}.png", cv2.imencode(".png", found.mask)[1].tobytes())
-        picture = record.picture(frame.image) if pictures else None
-        if picture is not None and not frame.video:
-            _save(folder / f"pictures/{frame.stem}.jpg", encode_jpeg(picture))
-        return frame, record, picture
-
-    make_folder(folder)
-    (folder / "spray.csv").unlink(missing_ok=True)  # an earlier grid must not outlive its weeds
-    with ExitStack() as opened:
-        columns = records.WEED_COLUMNS + (records.MM_COLUMNS if mm_per_px else ())
-        add_weed = opened.enter_context(csv_rows(folder / "weeds.csv", columns))
-        add_cover = opened.enter_context(csv_rows(folder / "cover.csv", records.COVER_COLUMNS))
-        if nozzles:
-            add_cell = opened.enter_context(csv_rows(folder / "spray.csv", records.SPRAY_COLUMNS))
-        lines = opened.enter_context((folder / "frames.jsonl").open("w", encoding="utf-8"))
-        advance, film = (
-            opened.enter_context(progress_bar("mapping")),
-            opened.enter_context(closing(_Film(folder))),
-        )
-        for frame, record, picture in map_ahead(
-            finish, _frames(files, mapper, batch), usable_cores()
-        ):
-            for row in record.weed_rows:
-                add_weed([record.name, *row])
-            add_cover(record.cover.values())
-            for cell in record.spray_rows():
-                add_cell(cell)
-            print(record.line, file=lines)
-            if on_line:
-                on_line(record.line)
-            if frame.video and picture is not None:
-                film.add(frame.video, frame.stem, picture)
-            batch.images += 1
-            batch.weeds += len(record.weeds)
-            batch.without_crop += bool(len(record.weeds)) and not len(frame.crops)
-            batch.cover_sum += record.weeds.weed_cover
-            advance(frame.progress, "")
-    return batch
 
 
-def _frames(files: Mapping[str, Path], mapper: WeedMapper, batch: WeedBatch) -> Iterator[_Frame]:
-    """Crops are found here, in order: a video remembers them, and a model its scale."""
-    stems = [name.removesuffix(".png") for name in with_suffix(list(files), ".png")]
-    for done, ((name, path), stem) in enumerate(zip(files.items(), stems, strict=True)):
+@dataclass(frozen=True)
+class _Job:
+    """Crops are found in order, since a video remembers them and a model its scale."""
+
+    mapper: WeedMapper
+    mm_per_px: float | None
+    grid: tuple[int, int] | None
+    masks: bool
+    pictures: bool
+    journal: Journal
+    tables: Tables
+    batch: WeedBatch
+
+    def map_photos(self, photos: Mapping[str, Path]) -> None:
+        stems = [name.removesuffix(".png") for name in with_suffix(list(photos), ".png")]
+
+        def prepare() -> Iterator[tuple[str, Any]]:
+            for (name, path), stem in zip(photos.items(), stems, strict=True):
+                try:
+                    photo, key = PhotoFile(path), key_of(path, name, stem)
+                    if done := self.journal.get(key):
+                        self.mapper.finder.scale_for(
+                            photo
+                        )  # the rest get the scale they would have
+                        yield key, Record(*done)
+                    else:
+                        yield key, (name, stem, photo, self.mapper.find_crops(photo.pixels()))
+                except InputError as error:
+                    self.batch.skip(error)
+
+        def finish(job: tuple[str, Any]) -> tuple[str, Record]:
+            if isinstance(job[1], Record):
+                return job
+            name, stem, photo, crops = job[1]
+            _, record, picture = self._map(name, stem, photo.pixels(), crops)
+            if picture is not None:
+                save_bytes(self.batch.out / f"pictures/{stem}.jpg", encode_jpeg(picture))
+            return job[0], record._replace(
+                captured=capture_time(photo), position=gps_position(photo)
+            )
+
+        with progress_bar("mapping") as advance:
+            for done, (key, record) in enumerate(map_ahead(finish, prepare(), usable_cores()), 1):
+                self.journal.put(key, record)
+                self._add(record)
+                advance(done / len(photos), f"{done} of {len(photos)}")
+
+    def map_footage(self, name: str, footage: Footage, film: Path) -> None:
+        following = self.mapper.following()
+
+        def finish(job: tuple[Frame, Detections, Floats | None]) -> tuple[Any, ...]:
+            frame, crops, motion = job
+            stem = frame.name_in("live" if footage.is_live else name)
+            return frame, motion, *self._map(frame.name_in(name), stem, frame.image, crops)
+
+        jobs = ((f, *following.before(f.image, self.mapper.find_crops(f.image))) for f in footage)
+        with ExitStack() as opened, until_stopped(footage):
+            advance = opened.enter_context(progress_bar("mapping"))
+            writer = opened.enter_context(closing(VideoWriter(film, footage)))
+            try:
+                for frame, motion, found, record, picture in map_frames(finish, jobs, footage):
+                    ids = following.identify(found, motion).tolist()
+                    self._add(
+                        record._replace(captured=frame.captured, seconds=frame.seconds, ids=ids)
+                    )
+                    if picture is not None:
+                        writer.write(picture)
+                    advance(frame.progress, name)
+            except InputError as error:
+                if footage.is_live:
+                    raise
+                self.batch.skip(error)
+
+    def map_mosaic(self, name: str, path: Path, stem: Path, cell: float) -> None:
+        from fieldlens.field.maps.mosaic import open_mosaic
+        from fieldlens.field.maps.survey import Survey
+        from fieldlens.field.weeds.mosaics import MosaicWeeds
+
         try:
-            if path.suffix.lower() not in VIDEO_SUFFIXES:
-                image = PhotoFile(path).pixels()
-                yield _Frame(name, stem, image, mapper.find_crops(image), (done + 1) / len(files))
-                continue
-            video, find_crops = Video(path), mapper.following()
-            for number, (seconds, image) in enumerate(video):
-                progress = (done + min(1, (number + 1) / video.length)) / len(files)
-                own = f"{name}/{number:06}"
-                yield _Frame(own, own, image, find_crops(image), progress, video, seconds)
+            with open_mosaic(path) as mosaic:
+                survey = Survey(mosaic, self.mapper.finder, stem, cell, ["weed cover"])
+                found = MosaicWeeds(survey, self.mapper, self.journal, self.mm_per_px)
+                for row in found:
+                    self.tables.add_weed(name, row)
         except InputError as error:
-            log.warning("%s", error)
-            batch.unreadable.append(str(error))
+            self.batch.skip(error)
+        else:
+            cover = cover_of(name, found.weeds, found.crops, found.weed_cover, found.crop_cover)
+            self.tables.add_cover(cover)
+            self.batch.add(cover)
 
+    def _map(
+        self, name: str, stem: str, image: Pixels, crops: Detections
+    ) -> tuple[WeedMap, Record, Pixels | None]:
+        found = self.mapper.around(image, crops)
+        grid = found.spray_grid(*self.grid) if self.grid else None
+        if self.masks:
+            mask = cv2.imencode(".png", found.mask)[1].tobytes()
+            save_bytes(self.batch.out / f"masks/{stem}.png", mask)
+        picture = draw_weeds(image, found, grid.spray if grid else None) if self.pictures else None
+        return found, record_of(name, found, grid, self.mm_per_px), picture
 
-class _Film:
-    """The drawn copy of whichever video is being mapped."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder / "pictures"
-        self._open: tuple[Video, VideoWriter] | None = None
-
-    def add(self, video: Video, frame_name: str, picture: Pixels) -> None:
-        if not self._open or self._open[0] is not video:
-            self.close()
-            name = frame_name.rpartition("/")[0]
-            path = self._folder / (name if name.lower().endswith(".mp4") else f"{name}.mp4")
-            self._open = video, VideoWriter(path, video.rate, picture)
-        self._open[1].write(picture)
-
-    def close(self) -> None:
-        if self._open:
-            self._open[1].close()
-
-
-def _save(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content)
+    def _add(self, record: Record) -> None:
+        self.tables.add(record)
+        self.batch.add(record.cover)

@@ -3,22 +3,21 @@
 import logging
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from fieldlens.core.arrays import Pixels
-from fieldlens.core.detections import Detections, Detector
+from fieldlens.core.detections import Detections
 from fieldlens.core.errors import InputError
-from fieldlens.core.files import PathLike
 from fieldlens.core.images import ImageLike, as_photo
-from fieldlens.field.weeds.memory import CropMemory
+from fieldlens.field.finder import DetectorLike, Finder
+from fieldlens.field.weeds.following import Following
 from fieldlens.field.weeds.sparing import boxes_alone, boxes_and_leaves
 from fieldlens.field.weeds.vegetation import DEFAULT_METHOD, METHODS
 from fieldlens.field.weeds.weed_map import WeedMap, find_weeds
-from fieldlens.runtime import Model, load
-from fieldlens.runtime.model import check_options
+from fieldlens.runtime import Model
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +41,7 @@ class WeedMapper:
 
     def __init__(
         self,
-        detector: PathLike | Model | Detector,
+        detector: DetectorLike,
         *,
         crop: str | Sequence[str | int] = (),
         method: str = DEFAULT_METHOD,
@@ -51,7 +50,6 @@ class WeedMapper:
         margin: float | None = None,
         min_area: float | None = None,
     ) -> None:
-        check_options(conf, scale)
         if method not in METHODS:
             raise InputError(f"no method {method!r}; choose from {', '.join(METHODS)}")
         if not (0 <= (margin or 0) <= 2 and 0 <= (min_area or 0) < np.inf):
@@ -61,18 +59,11 @@ class WeedMapper:
         self._segment, self._min_area = METHODS[method], min_area
         self._is_careful = method == DEFAULT_METHOD
         self._margin = MARGIN * self._is_careful if margin is None else margin
-        self._detect: Callable[[Pixels], Detections]
-        if isinstance(detector, str | os.PathLike):
-            detector = load(detector)
-        if isinstance(detector, Model):
-            usual = detector.threshold * (_DOUBT_SHARE if self._is_careful else 1)
-            self._detect = partial(detector, conf=usual if conf is None else conf, scale=scale)
-        else:
-            self._detect = detector
-        self._floor = conf or 0
-        self._classes = _crop_classes(
-            [crop] if isinstance(crop, str) else crop, getattr(detector, "names", [])
-        )
+        is_model = isinstance(detector, str | os.PathLike | Model | None)
+        # Only a model's scores are known to mean anything, so all of another detector's count.
+        share = (_DOUBT_SHARE if self._is_careful else 1) * is_model if conf is None else 1
+        self.finder = Finder(detector, conf, scale, share)
+        self._classes = _crop_classes([crop] if isinstance(crop, str) else crop, self.finder.names)
 
     def __call__(self, image: ImageLike, *, bgr: bool = False) -> WeedMap:
         pixels = as_photo(image, bgr=bgr).pixels()
@@ -80,30 +71,29 @@ class WeedMapper:
 
     def video(self, frames: Iterable[ImageLike], *, bgr: bool = False) -> Iterator[WeedMap]:
         """A map for each frame as soon as it comes. A crop that one frame misses stays spared."""
-        find_crops = self.following()
+        following = self.following()
         for frame in frames:
             pixels = as_photo(frame, bgr=bgr).pixels()
-            yield self.around(pixels, find_crops(pixels))
+            crops, motion = following.before(pixels, self.find_crops(pixels))
+            found = self.around(pixels, crops)
+            yield replace(found, ids=following.identify(found, motion))
 
-    def find_crops(self, image: Pixels) -> Detections:
-        found = self._detect(image)
-        is_crop = found.scores >= self._floor
-        return found[
-            is_crop if self._classes is None else is_crop & np.isin(found.class_ids, self._classes)
-        ]
+    def find_crops(self, image: Pixels, scale: float | None = None) -> Detections:
+        found = self.finder(image, scale)
+        return found if self._classes is None else found[np.isin(found.class_ids, self._classes)]
 
-    def following(self) -> Callable[[Pixels], Detections]:
-        """`find_crops` for the frames of one video, in their order."""
-        if not self._is_careful:
-            return self.find_crops
-        memory = CropMemory()
-        return lambda image: memory.with_recent(image, self.find_crops(image))
+    def following(self) -> Following:
+        return Following(remembers_crops=self._is_careful)
 
-    def around(self, image: Pixels, crops: Detections) -> WeedMap:
-        """The weeds around crops that are already known. Threads may share this."""
+    def around(self, image: Pixels, crops: Detections, speck: float | None = None) -> WeedMap:
+        """The weeds around crops that are already known. Threads may share this.
+
+        `speck` replaces the default `min_area`.
+        """
         vegetation = self._segment(np.ascontiguousarray(image))
         spare = boxes_and_leaves if self._is_careful else boxes_alone
-        min_area = SPECK_SHARE * vegetation.size if self._min_area is None else self._min_area
+        speck = speck or SPECK_SHARE * vegetation.size
+        min_area = speck if self._min_area is None else self._min_area
         return find_weeds(vegetation, spare(vegetation, crops.xyxy, self._margin), crops, min_area)
 
 

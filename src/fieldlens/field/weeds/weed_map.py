@@ -35,6 +35,8 @@ class WeedMap:
     areas: Indices
     targets: Indices
     """The x and y of the pixel deepest inside each weed, where a centroid may be on bare soil."""
+    ids: Indices | None = None
+    """In a video, a weed keeps its id from frame to frame."""
 
     def __len__(self) -> int:
         return len(self.areas)

@@ -1,0 +1,133 @@
+"""`count`: each object of a video once, by class."""
+
+import json
+import logging
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import IO
+
+from fieldlens.core.errors import InputError
+from fieldlens.core.files import PathLike, csv_rows, make_folder, write_atomically
+from fieldlens.core.progress import progress_bar
+from fieldlens.field.finder import DetectorLike
+from fieldlens.field.footage import Footage, Frame, LiveFeed, VideoWriter, until_stopped
+from fieldlens.field.sources import Source, open_footage
+from fieldlens.field.tracking import Tracker, Tracks
+from fieldlens.runtime.model import load_for
+
+log = logging.getLogger(__name__)
+
+_SUMMARY, _OBJECTS, _TRACKS, _VIDEO = "count.json", "objects.csv", "tracks.csv", "counted.mp4"
+_OBJECT_COLUMNS = "track", "class", "score", "first_frame", "last_frame", "sightings"
+_TRACK_COLUMNS = "frame", "seconds", "track", "class", "score", "x1", "y1", "x2", "y2"
+_DOUBTFUL_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Count:
+    total: int
+    classes: dict[str, int]
+    frames: int
+    unplaced_frames: int
+    """Those in which the camera's motion could not be told."""
+    complete: bool
+    """False if a live source was lost for a while."""
+
+
+def count(
+    source: Source,
+    model: DetectorLike = None,
+    out: PathLike | None = None,
+    *,
+    conf: float | None = None,
+    scale: float | None = None,
+    video: bool = False,
+    seconds: float | None = None,
+    device: str = "cpu",
+    threads: int | None = None,
+) -> Count:
+    """Count in a video file, a folder of frames, a camera or a stream.
+
+    `out` gets `tracks.csv`, `objects.csv`, `count.json` and, with `video`, a drawn copy. A live
+    source is counted for `seconds`, or until Ctrl-C. A video that is cut short raises `InputError`,
+    after those files are written for the part that was read.
+    """
+    footage, folder = open_footage(source, seconds), Path(out) if out else None
+    if video and not folder:
+        raise InputError("--video needs --out")
+    if folder:
+        _check_folder(folder, source)
+    detector = load_for(model, is_many=not footage.is_live, device=device, threads=threads)
+    tracker, damage = Tracker(detector, conf=conf, scale=scale), None
+
+    # Sightings wait on disk, since only the end of the video shows which objects count.
+    with tempfile.TemporaryFile("w+") as sightings:
+        try:
+            with until_stopped(footage):
+                film = folder / _VIDEO if folder and video else None
+                for frame, tracks in _follow(tracker, footage, film):
+                    if folder:
+                        seen = frame.number, frame.seconds, tracks.ids.tolist(), tracks.as_lists()
+                        print(json.dumps(seen), file=sightings)
+        except InputError as error:
+            if not tracker.frames:
+                raise
+            damage = error
+        is_whole = not damage and not (isinstance(footage, LiveFeed) and footage.outages)
+        result = Count(
+            tracker.total, tracker.counts, tracker.frames, tracker.unplaced_frames, is_whole
+        )
+        if folder:
+            _write(folder, tracker, sightings, result, keeps_video=video)
+    if damage:
+        raise InputError(f"{damage}, so there is no whole count ({result.total} up to there)")
+    if result.unplaced_frames > _DOUBTFUL_SHARE * result.frames:
+        log.warning(
+            f"the camera's motion could not be told in {result.unplaced_frames} of {result.frames} "
+            f"frames, so the count may be off; frames must overlap by more than half"
+        )
+    return result
+
+
+def _check_folder(folder: Path, source: Source) -> None:
+    ours = [folder / name for name in (_OBJECTS, _TRACKS, _VIDEO)]
+    is_source = Path(str(source)).resolve() == (folder / _VIDEO).resolve()
+    if is_source or (any(path.exists() for path in ours) and not (folder / _SUMMARY).exists()):
+        raise InputError(f"{folder}: holds files that the results could replace; change --out")
+    make_folder(folder)
+
+
+def _follow(
+    tracker: Tracker, footage: Footage, film: Path | None
+) -> Iterator[tuple[Frame, Tracks]]:
+    with ExitStack() as opened:
+        advance = opened.enter_context(progress_bar("counting"))
+        writer = film and opened.enter_context(closing(VideoWriter(film, footage)))
+        for frame, tracks in tracker.follow(footage):
+            if writer:
+                writer.write(tracker.draw(frame.image, tracks))
+            advance(frame.progress, f"{tracker.total} so far")
+            yield frame, tracks
+
+
+def _write(
+    folder: Path, tracker: Tracker, sightings: IO[str], result: Count, keeps_video: bool
+) -> None:
+    write_atomically(folder / _SUMMARY, json.dumps(asdict(result), indent=1))
+    if not keeps_video:  # an earlier one would show other ids
+        (folder / _VIDEO).unlink(missing_ok=True)
+    classes = {one.id: tracker.class_name(one.class_id) for one in tracker.objects}
+    with csv_rows(folder / _OBJECTS, _OBJECT_COLUMNS) as add:
+        for one in tracker.objects:
+            add([one.id, classes[one.id], f"{one.score:.4f}", one.first, one.last, one.sightings])
+    sightings.seek(0)
+    with csv_rows(folder / _TRACKS, _TRACK_COLUMNS) as add:
+        for number, seconds, ids, (boxes, scores, _) in map(json.loads, sightings):
+            moment = "" if seconds is None else f"{seconds:.3f}"
+            for track, score, box in zip(ids, scores, boxes, strict=True):
+                if track in classes:
+                    corners = (f"{x:.2f}" for x in box)
+                    add([number, moment, track, classes[track], f"{score:.4f}", *corners])

@@ -1,0 +1,18 @@
+"""Frames in their order: from a video file, a folder, a camera or a stream."""
+
+from fieldlens.field.footage.frames import Footage, Frame, FrameFolder, map_frames, until_stopped
+from fieldlens.field.footage.live import LiveFeed, is_live
+from fieldlens.field.footage.video import VIDEO_SUFFIXES, Video, VideoWriter
+
+__all__ = [
+    "VIDEO_SUFFIXES",
+    "Footage",
+    "Frame",
+    "FrameFolder",
+    "LiveFeed",
+    "Video",
+    "VideoWriter",
+    "is_live",
+    "map_frames",
+    "until_stopped",
+]

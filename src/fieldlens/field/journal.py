@@ -1,0 +1,68 @@
+"""Finished pieces of a long job, kept until it ends, so that a stopped one resumes."""
+
+import json
+import logging
+import sqlite3
+import uuid
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from fieldlens.core.errors import InputError
+from fieldlens.core.files import fingerprint
+from fieldlens.runtime import Model
+
+log = logging.getLogger(__name__)
+
+FILE = ".progress.sqlite"
+FORMAT_VERSION = 1
+
+_JOB = "job"
+
+
+class Journal:
+    """Values are anything that JSON holds. Keys come from `key_of`."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+
+    def get(self, key: str) -> Any:
+        row = self._database.execute("SELECT value FROM done WHERE key = ?", [key]).fetchone()
+        return row and json.loads(row[0])
+
+    def put(self, key: str, value: object) -> None:
+        self._database.execute("REPLACE INTO done VALUES (?, ?)", [key, json.dumps(value)])
+
+
+def key_of(path: Path, *parts: object) -> str:
+    """Changes with the file, whose earlier results are then not used."""
+    stat = path.stat() if path.exists() else None
+    return json.dumps([str(path), stat and (stat.st_size, stat.st_mtime_ns), *parts])
+
+
+@contextmanager
+def open_journal(folder: Path, detector: object, options: object) -> Iterator[Journal]:
+    """What the same model did there with the same options. It is removed when the job ends."""
+    file = detector.path if isinstance(detector, Model) else None
+    model = fingerprint(file) if file and file.exists() else uuid.uuid4().hex
+    job, path = repr((FORMAT_VERSION, model, options)), folder / FILE
+    try:
+        with closing(sqlite3.connect(path, timeout=0, isolation_level=None)) as database:
+            # The exclusive lock keeps a second job out, and lets the log work on a network drive.
+            database.executescript(
+                "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL;"
+                "PRAGMA synchronous = OFF; CREATE TABLE IF NOT EXISTS done (key PRIMARY KEY, value)"
+            )
+            journal = Journal(database)
+            if journal.get(_JOB) == job:
+                log.info("resuming the job that stopped in %s", folder)
+            else:
+                database.execute("DELETE FROM done")
+            journal.put(_JOB, job)
+            yield journal
+    except sqlite3.DatabaseError as error:
+        if "locked" in str(error):
+            raise InputError(f"{folder}: another job is writing here") from None
+        raise OSError(f"{path}: {error}; to start afresh, delete it") from None
+    path.unlink()

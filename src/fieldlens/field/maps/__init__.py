@@ -1,0 +1,1 @@
+"""Results on the ground: GeoJSON and rasters. All but `geojson` needs rasterio."""

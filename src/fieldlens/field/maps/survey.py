@@ -1,0 +1,67 @@
+"""Go over a mosaic patch by patch, remembering those that are done."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from fieldlens.core.files import make_folder
+from fieldlens.core.parallel import map_ahead, usable_cores
+from fieldlens.core.plan import Window
+from fieldlens.core.progress import progress_bar
+from fieldlens.field.finder import Finder
+from fieldlens.field.journal import Journal, key_of
+from fieldlens.field.maps.density import Cells, add_block
+from fieldlens.field.maps.mosaic import Mosaic, Patch
+
+log = logging.getLogger(__name__)
+
+_MARGINS = 128, 1024
+_MOST_WORKERS = 4
+"""Reading is serial, so more would only hold more patches in memory."""
+
+
+class Survey:
+    """`stem` is the path of its files, less their endings."""
+
+    def __init__(
+        self, mosaic: Mosaic, finder: Finder, stem: Path, cell: float, bands: Sequence[str]
+    ) -> None:
+        make_folder(stem.parent)
+        self.mosaic, self.cells = mosaic, Cells(mosaic, cell, bands)
+        self.points_file = stem.with_name(f"{stem.name}.geojson")
+        self.raster_file = stem.with_name(f"{stem.name}-density.tif")
+        self.scale = finder.scale_for_parts(mosaic.samples())
+        wanted = 32 * math.ceil(finder.reach(self.scale) / 2 / 32 + 1)
+        self.margin = min(max(wanted, _MARGINS[0]), _MARGINS[1])
+        """Any object whose centre is in a core lies whole in its patch."""
+        log.info(
+            f"{mosaic.path.name}: {1000 * mosaic.pixel_side:.3g} mm a pixel; using scale "
+            f"{self.scale:.3g}, which --scale overrides"
+        )
+
+    def map(
+        self, work: Callable[[Patch, Window], Any], journal: Journal
+    ) -> Iterator[tuple[Window, Any]]:
+        """Each core that has data, with `work(patch, core)`, which must be what JSON holds."""
+
+        def attempt(job: tuple[Window, str, Any]) -> tuple[Window, str, Any]:
+            core, key, done = job
+            if done is None:
+                patch = self.mosaic.read(core, self.margin)
+                valid = patch and self.cells.count_in(patch.in_core(patch.is_valid), core)
+                done = [valid, patch and work(patch, core)]
+            return core, key, done
+
+        cores = list(self.mosaic.cores(self.margin))
+        keys = [key_of(self.mosaic.path, core) for core in cores]
+        jobs = zip(cores, keys, map(journal.get, keys), strict=True)
+        results = map_ahead(attempt, jobs, min(usable_cores() + 1, _MOST_WORKERS))
+        with progress_bar("mapping") as advance:
+            for number, (core, key, (valid, result)) in enumerate(results, 1):
+                journal.put(key, [valid, result])
+                advance(number / len(cores), self.mosaic.path.name)
+                if valid:
+                    add_block(self.cells.valid_pixels, valid)
+                    yield core, result

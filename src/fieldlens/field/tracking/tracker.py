@@ -1,0 +1,89 @@
+"""The tracker as users call it, a frame at a time."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from fieldlens.core.arrays import Indices, Pixels
+from fieldlens.core.detections import Detections
+from fieldlens.core.drawing import draw_detections
+from fieldlens.core.images import ImageLike, as_photo, size_of
+from fieldlens.field.finder import DetectorLike, Finder
+from fieldlens.field.footage import Footage, Frame, map_frames
+from fieldlens.field.tracking.linking import Counted, Linker
+from fieldlens.field.tracking.motion import CameraMotion
+
+_FAINT_SHARE = 0.5
+"""Detections from this share of the threshold help to follow an object."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tracks(Detections):
+    """A frame's confident detections. An object has the same id, from 1, in every frame."""
+
+    ids: Indices
+
+
+class Tracker:
+    """Follows and counts the objects of one video.
+
+    `detector` is a model, its path, or any function from an RGB array to `Detections`; by default
+    the shipped `fruit`. `conf` replaces its threshold.
+    """
+
+    def __init__(
+        self,
+        detector: DetectorLike = None,
+        *,
+        conf: float | None = None,
+        scale: float | None = None,
+    ) -> None:
+        self._find = Finder(detector, conf, scale, _FAINT_SHARE)
+        self._motion, self._link = CameraMotion(), Linker(self._find.threshold)
+        self.class_name = self._find.class_name
+        self.frames = 0
+        self.unplaced_frames = 0
+        """Those in which the camera's motion could not be told."""
+
+    def __call__(self, frame: ImageLike, *, bgr: bool = False) -> Tracks:
+        image = as_photo(frame, bgr=bgr).pixels()
+        return self._update(image, self._find(image, self._find.scale_for_frame(image)))
+
+    def follow(self, footage: Footage) -> Iterator[tuple[Frame, Tracks]]:
+        """Every frame with its tracks. Detection runs ahead on several threads."""
+
+        def detect(job: tuple[Frame, float]) -> tuple[Frame, Detections]:
+            return job[0], self._find(job[0].image, job[1])
+
+        jobs = ((frame, self._find.scale_for_frame(frame.image)) for frame in footage)
+        for frame, found in map_frames(detect, jobs, footage):
+            yield frame, self._update(frame.image, found, frame.number)
+
+    @property
+    def total(self) -> int:
+        """The count so far. It can fall, when later frames speak against a doubtful object."""
+        return self._link.total
+
+    @property
+    def objects(self) -> Sequence[Counted]:
+        return self._link.counted
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """By class name."""
+        counts = Counter(self.class_name(one.class_id) for one in self.objects)
+        return dict.fromkeys(self._find.names, 0) | counts
+
+    def draw(self, image: Pixels, tracks: Tracks) -> Pixels:
+        """A copy of an RGB frame, with each object's id and the count so far."""
+        rows = zip(tracks.class_ids.tolist(), tracks.ids.tolist(), strict=True)
+        labels = [f"{self.class_name(class_id)} #{track}" for class_id, track in rows]
+        return draw_detections(image, tracks, (), labels, title=f"count: {self.total}")
+
+    def _update(self, image: Pixels, found: Detections, number: int | None = None) -> Tracks:
+        motion = self._motion(image)
+        self.frames += 1
+        self.unplaced_frames += motion is None
+        ids = self._link(found, motion, size_of(image), number)
+        tracks = Tracks(found.xyxy, found.scores, found.class_ids, ids)
+        return tracks[tracks.scores >= self._find.threshold]

@@ -1,0 +1,79 @@
+"""The processes that `torchrun` starts for one training.
+
+The first leads: it alone reads and writes the run, validates and keeps the clock. So the others
+need the images at the same paths, and no folder in common.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import distributed, nn
+from torch.nn.parallel import DistributedDataParallel
+
+
+@dataclass(frozen=True)
+class Team:
+    """By default, one process alone."""
+
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def from_leader(self, value: Any = None) -> Any:
+        """Every process waits here, and gets the leader's `value`."""
+        box = [value]
+        if self.size > 1:
+            distributed.broadcast_object_list(box, device=torch.device("cpu"))
+        return box[0]
+
+    def leaders_numbers(self, numbers: Sequence[float]) -> Sequence[float]:
+        """As `from_leader`, cheap enough for every step."""
+        if self.size == 1:
+            return numbers
+        distributed.broadcast(shared := torch.tensor(numbers, dtype=torch.float64), 0)
+        return shared.tolist()
+
+    def sharing_gradients(self, module: nn.Module) -> nn.Module:
+        if self.size == 1:
+            return module
+        # The leader's BatchNorm statistics are the ones that are kept, so none need be sent.
+        # Parameters go unused while a backbone rests.
+        return DistributedDataParallel(module, broadcast_buffers=False, find_unused_parameters=True)
+
+
+ALONE = Team()
+
+
+def launched_team() -> Team:
+    if not distributed.is_available() or not distributed.is_torchelastic_launched():
+        return ALONE
+    return Team(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+
+
+@contextmanager
+def joining(team: Team, device: torch.device) -> Iterator[None]:
+    if team.size == 1 or distributed.is_initialized():
+        yield
+        return
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    # The clock goes by Gloo, so that reading it never makes a GPU wait.
+    distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield
+    finally:
+        distributed.destroy_process_group()
+
+
+def own_device(team: Team, device: str | None) -> str | None:
+    """Each process of a machine takes its own card."""
+    if team.size > 1 and device in (None, "cuda") and torch.cuda.is_available():
+        return f"cuda:{os.environ['LOCAL_RANK']}"
+    return device

@@ -1,0 +1,204 @@
+"""Videos, folders of frames and streams, through `count`, `detect` and `weeds`."""
+
+import base64
+import json
+import signal
+import struct
+import subprocess
+import sys
+import threading
+import time
+from datetime import datetime, timezone
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import cv2
+import numpy as np
+import pytest
+from builders import read_csv, write
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from scenery import find_discs, pan, row, texture, travel, write_video
+
+import fieldlens
+from fieldlens import InputError
+from fieldlens.core.images import encode_jpeg
+from fieldlens.field.footage import LiveFeed, Video, live
+from fieldlens.showcase.orchard import draw_scene
+
+WALL, TRUTH = row()
+FRAMES = list(pan(WALL, travel(0, 700, 400, 1180, speed=25)))
+PASSWORD = "hunter2"
+
+
+def test_a_video_gives_its_count_its_tracks_and_a_drawn_copy(tmp_path):
+    video, out = write_video(tmp_path / "行 1.mp4", FRAMES), tmp_path / "out"
+    result = fieldlens.count(video, find_discs, out, video=True)
+    assert (result.total, list(result.classes.values()), result.complete) == (30, TRUTH, True)
+    objects, tracks = read_csv(out / "objects.csv"), read_csv(out / "tracks.csv")
+    assert len(objects) == 30
+    assert {(r["track"], r["class"]) for r in tracks} == {(r["track"], r["class"]) for r in objects}
+    assert (tracks[-1]["frame"], float(tracks[-1]["seconds"])) == (
+        str(len(FRAMES) - 1),
+        (len(FRAMES) - 1) / 10,
+    )
+    assert len(list(Video(out / "counted.mp4"))) == len(FRAMES)
+    with pytest.raises(InputError, match="could replace"):
+        fieldlens.count(out / "counted.mp4", find_discs, out)
+
+
+def test_frames_are_taken_in_the_order_of_their_numbers(tmp_path):
+    for number, frame in enumerate(FRAMES):
+        Image.fromarray(frame).save(tmp_path / f"frame{number}.png")
+    assert list(fieldlens.count(tmp_path, find_discs).classes.values()) == TRUTH
+    write(tmp_path / "frame50.png", "damaged")
+    with pytest.raises(InputError, match=r"frame50\.png.*no whole count"):
+        fieldlens.count(tmp_path, find_discs)
+
+
+def test_photos_that_do_not_overlap_are_doubted(tmp_path, caplog):
+    for seed in range(4):
+        Image.fromarray(texture((320, 240), seed)).save(tmp_path / f"{seed}.png")
+    assert fieldlens.count(tmp_path, find_discs).unplaced_frames == 3
+    assert "must overlap" in caplog.text
+
+
+@pytest.mark.parametrize("suffix", [".avi", ".mkv", ".mp4"])
+def test_a_video_that_is_cut_short_gives_no_count(cli, run, tmp_path, suffix):
+    video = write_video(tmp_path / f"row{suffix}", FRAMES)
+    video.write_bytes(video.read_bytes()[: video.stat().st_size * 2 // 3])
+    status, output, messages = cli("count", video, "--model", run.path, "--json")
+    assert (status, output) == (2, "")
+    assert "no whole count" in messages or "cut short" in messages
+
+
+def test_a_phones_rotation_is_honoured(tmp_path):
+    video = write_video(tmp_path / "phone.mp4", [np.rot90(FRAMES[0]).copy()] * 3)
+    content = bytearray(video.read_bytes())
+    at = content.index(b"tkhd") + 44
+    content[at : at + 36] = struct.pack(">9i", 0, 1 << 16, 0, -1 << 16, 0, 0, 0, 0, 1 << 30)
+    video.write_bytes(content)
+    assert cv2.absdiff(next(iter(Video(video))).image, FRAMES[0]).mean() < 5
+
+
+def test_detect_and_count_follow_a_trained_models_fruit(cli, run, tmp_path):
+    wall, boxes, _ = draw_scene((1200, 240), np.random.default_rng(3))
+    video = write_video(tmp_path / "row.mp4", pan(wall, travel(0, 600, 300, 880, speed=20)))
+    result = json.loads(cli("count", video, "--model", run.path, "--json")[1])
+    assert result["total"] == sum(result["classes"].values()) == pytest.approx(len(boxes), abs=2)
+
+    out = tmp_path / "out"
+    status, output, messages = cli("detect", video, "--model", run.path, "--out", out, "--jsonl")
+    lines = [json.loads(line) for line in output.splitlines()]
+    assert (status, len(lines)) == (0, result["frames"])
+    assert f"pear {result['classes']['pear']}" in messages
+    assert (lines[5]["image"], lines[5]["seconds"], lines[5]["width"]) == (
+        "row.mp4/000005",
+        0.5,
+        320,
+    )
+    ids = [one["track"] for line in lines for one in line["detections"]]
+    assert [int(row["track"]) for row in read_csv(out / "detections.csv")] == ids
+    assert len(set(ids)) < len(ids) / 10
+    assert (out / "pictures/row.mp4").exists()
+
+
+def test_a_weed_keeps_its_id(tmp_path):
+    ground = np.uint8(texture((700, 240)) * (1, 0.8, 0.7))
+    for x in (100, 280, 500):
+        cv2.circle(ground, (x, x // 3), 12, (80, 150, 60), -1)
+    frames, lines = list(pan(ground, travel(0, 380, 0, speed=20))), []
+    (tmp_path / "pass").mkdir()
+    for number, frame in enumerate(frames):
+        Image.fromarray(frame).save(tmp_path / f"pass/{number}.png")
+    fieldlens.weeds(tmp_path / "pass", find_discs, tmp_path, frames=True, on_line=lines.append)
+    ids = [[weed["track"] for weed in json.loads(line)["weeds"]] for line in lines]
+    assert (ids[0], ids[len(ids) // 2], ids[-1]) == ([1, 2], [3], [1, 2])
+    assert [found.ids.tolist() for found in fieldlens.WeedMapper(find_discs).video(frames)] == ids
+
+
+@pytest.fixture
+def camera(monkeypatch):
+    """Motion JPEG behind a password. A frame's brightness is its number, and it hangs up at 40."""
+    monkeypatch.setattr(live, "RETRY_SECONDS", 0.05)
+
+    class Camera(BaseHTTPRequestHandler):
+        def do_GET(self):
+            wanted = f"Basic {base64.b64encode(f'admin:{PASSWORD}'.encode()).decode()}"
+            is_allowed = self.headers["Authorization"] == wanted
+            self.send_response(200 if is_allowed else 401)
+            self.send_header("WWW-Authenticate", 'Basic realm="camera"')
+            self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
+            self.end_headers()
+            for _ in range(40 * is_allowed):
+                jpeg = encode_jpeg(np.full((64, 96, 3), server.sent % 256, np.uint8))
+                head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {len(jpeg)}\r\n\r\n"
+                self.wfile.write(head.encode() + jpeg + b"\r\n")
+                server.sent += 1
+                time.sleep(0.01)
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Camera) as server:
+        server.sent, server.handle_error = 0, lambda *_: None
+        server.name = f"http://127.0.0.1:{server.server_port}"
+        server.url = server.name.replace("//", f"//admin:{PASSWORD}@") + f"/live?key={PASSWORD}"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_slow_reader_gets_the_newest_frame_across_a_lost_connection(camera):
+    feed, numbers = LiveFeed(camera.url, seconds=60), []
+    for frame in feed:
+        assert frame.image.mean() == pytest.approx(frame.number, abs=3)
+        numbers.append(frame.number)
+        while feed._newest is None or feed._newest.number < frame.number + 15:
+            time.sleep(0.01)
+        if frame.number > 60:
+            break
+    assert min(np.diff(numbers)) >= 15
+    assert feed.outages >= 1
+
+
+@pytest.mark.parametrize("command", ["count", "detect", "weeds"])
+def test_a_stream_ends_whole_on_a_signal_and_its_password_is_nowhere(
+    camera, run, tmp_path, command
+):
+    options = "--json" if command == "count" else "--jsonl", "--model", run.path, "--out", tmp_path
+    process = subprocess.Popen(
+        [sys.executable, "-m", "fieldlens", command, camera.url, *options],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    while camera.sent < 70 and process.poll() is None:
+        time.sleep(0.05)
+    process.send_signal(signal.SIGTERM)
+    output, messages = process.communicate(timeout=60)
+    written = [path.read_text("utf-8") for path in tmp_path.iterdir()]  # so no folder of pictures
+    assert PASSWORD not in output + messages + "".join(written)
+    assert f"{camera.name}: lost" in messages
+    last = json.loads(output.splitlines()[-1])
+    if command == "count":
+        assert (process.returncode, last["complete"], last["total"]) == (1, False, 0)
+    else:
+        assert (process.returncode, last["image"].rpartition("/")[0]) == (0, camera.name)
+        age = datetime.now(timezone.utc) - datetime.fromisoformat(last["captured"])
+        assert 0 < age.total_seconds() < 600
+
+
+def test_a_refused_stream_says_so_without_the_password(cli, camera, run, tmp_path):
+    wrong = camera.url.replace("admin", "guest")
+    for arguments in (["count", wrong], ["count", "a", wrong], ["detect", "a", wrong]):
+        status, _, messages = cli(*arguments, "--model", run.path, "--out", tmp_path)
+        assert (status, PASSWORD in messages) == (2, False)
+
+
+@given(
+    st.text("@/:?#=&%x", max_size=4),
+    st.sampled_from(["u:{}@cam/1", "cam/1?password={}", "cam/user=u&password={}&n=1", "{}@cam"]),
+)
+def test_no_part_of_any_password_is_shown(symbols, form):
+    assert "secret" not in live.public_name("rtsp://" + form.format(f"secret{symbols}secret"))

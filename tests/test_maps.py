@@ -1,0 +1,266 @@
+"""Mosaics and GPS tags, and jobs that were stopped."""
+
+import json
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+import rasterio
+from builders import detections, read_csv, write_image
+from PIL import ExifTags, Image
+from rasterio import Affine
+from scenery import find_discs, scatter
+
+import fieldlens
+from fieldlens import InputError
+from fieldlens.core.images import PhotoFile
+from fieldlens.core.plan import Sizes
+from fieldlens.core.tags import capture_time, gps_position
+from fieldlens.field.journal import open_journal
+from fieldlens.field.maps import mosaic
+from fieldlens.runtime import Model
+from fieldlens.runtime.model_file import ModelInfo
+
+SIZE, SOIL, LEAF = (1300, 900), (125, 100, 85), (80, 150, 60)
+# In each, the top left corner is at 15 degrees east on the equator, and a pixel is about 1 cm.
+PLACES = {
+    "EPSG:32633": Affine(0.01, 0, 500_000, 0, -0.01, 0),
+    "EPSG:4326": Affine(0.01 / 111_319.5, 0, 15, 0, -0.01 / 110_574.3, 0),
+    "EPSG:3857": Affine(0.01, 0, 1_669_792.3619, 0, -0.01 * 111_319.5 / 110_574.3, 0),
+}
+
+
+@pytest.fixture(autouse=True)
+def _small_patches(monkeypatch):
+    monkeypatch.setattr(mosaic, "CORE_SIDE", 256)
+
+
+def write_mosaic(path, image, crs="EPSG:32633", **options):
+    options = {"transform": PLACES.get(crs), "photometric": "RGB", "tiled": True} | options
+    shape = *image.shape[1::-1], image.shape[2]
+    with rasterio.open(path, "w", "GTiff", *shape, crs, dtype=image.dtype, **options) as raster:
+        raster.write(image.transpose(2, 0, 1))
+    return path
+
+
+@pytest.fixture
+def perfect(tmp_path):
+    """It finds every disc, a little differently in each patch, and counts its calls."""
+    rng = np.random.default_rng(0)
+
+    def network(batch):
+        model.calls += 1
+        if model.calls == model.stops_at:
+            raise KeyboardInterrupt
+        found = find_discs(batch[0])
+        return found.xyxy + rng.uniform(-1, 1, (len(found), 4)) * model.noise, np.eye(2)[
+            found.class_ids
+        ]
+
+    sizes = Sizes(1.0, 640, (640, 640), False, 23, 64, adapts=False)
+    info = ModelInfo("perfect", ("red", "blue"), sizes)
+    model = Model(network, info, "exact", path=write_image(tmp_path / "weights.png"))
+    model.calls, model.stops_at, model.noise = 0, -1, 1
+    return model
+
+
+def points(path):
+    features = json.loads(path.read_text())["features"]
+    return np.array([f["geometry"]["coordinates"] for f in features]), [
+        f["properties"] for f in features
+    ]
+
+
+def as_pixels(positions):
+    return (positions - (15, 0)) * (111_319.5, -110_574.3) * 100
+
+
+def field(count=400):
+    image = np.full((*SIZE[::-1], 3), SOIL, np.uint8)
+    return image, *scatter(image, count)
+
+
+@pytest.mark.parametrize("crs", PLACES)
+def test_each_object_is_mapped_once_and_in_its_place(perfect, tmp_path, crs):
+    image, centres, class_ids = field()
+    path = write_mosaic(tmp_path / "田.tif", image, crs, tiled=crs != "EPSG:4326")
+    batch = fieldlens.detect(path, perfect, tmp_path / "out")
+    assert list(batch.counts.values()) == np.bincount(class_ids).tolist()
+    assert len(read_csv(tmp_path / "out/detections.csv")) == 400
+    assert read_csv(tmp_path / "out/counts.csv")[0]["total"] == "400"
+
+    positions, about = points(tmp_path / "out/maps/田.geojson")
+    distances = np.linalg.norm(as_pixels(positions)[:, None] - centres - 0.5, axis=2)
+    assert distances.min(axis=0).max() < 2.5
+    nearest = [find_discs.names[n] for n in class_ids[distances.argmin(axis=1)]]
+    assert [one["class"] for one in about] == nearest
+    assert about[0]["width_m"] == pytest.approx(0.23, abs=0.025)
+    with rasterio.open(tmp_path / "out/maps/田-density.tif") as raster:
+        assert (raster.crs, raster.descriptions, raster.shape) == (crs, ("red", "blue"), (9, 13))
+        assert raster.transform.almost_equals(PLACES[crs] @ Affine.scale(100), 1e-12)
+        by_metre = np.histogram2d(*as_pixels(positions).T[::-1], (9, 13), ((0, 900), (0, 1300)))[0]
+        assert abs(raster.read().sum(axis=0) - by_metre).sum() < 10
+        assert raster.read().sum() == pytest.approx(400, rel=0.002)
+
+
+@pytest.mark.parametrize("kind", ["alpha", "nodata"])
+def test_no_data_is_skipped(perfect, tmp_path, kind):
+    image = np.full((*SIZE[::-1], 3), SOIL, np.uint8)
+    scatter(image[:, :500], 50)
+    if kind == "alpha":
+        scatter(image[:, 500:], 50)
+        image = np.dstack([image, np.uint8(255 * (np.indices(SIZE[::-1])[1] < 500))])
+    else:
+        image[:, 500:] = 0
+    options = {"alpha": "yes"} if kind == "alpha" else {"nodata": 0}
+    path = write_mosaic(tmp_path / "a.tif", image, **options)
+    assert sum(fieldlens.detect(path, perfect, tmp_path / "out").counts.values()) == 50
+    assert perfect.calls == 8
+    with rasterio.open(tmp_path / "out/maps/a-density.tif") as raster:
+        assert raster.read_masks(1).all(axis=0).tolist() == [True] * 5 + [False] * 8
+
+
+def results(folder):
+    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+@pytest.mark.parametrize("command", ["detect", "weeds"])
+@pytest.mark.parametrize("source", ["mosaic", "photos"])
+def test_a_stopped_job_resumes_to_the_same_files(perfect, tmp_path, command, source):
+    image, perfect.noise = field()[0], 0
+    image[300:310, 40::50] = image[300:310, 41::50] = image[300:310, 42::50] = LEAF
+    if source == "mosaic":
+        path = write_mosaic(tmp_path / "a.tif", image)
+    else:
+        (path := tmp_path / "photos").mkdir()
+        for number in range(24):
+            Image.fromarray(image[:400, 40 * number :][:, :300]).save(path / f"{number}.png")
+    job = getattr(fieldlens, command)
+    job(path, perfect, tmp_path / "whole")
+    assert perfect.calls == 24
+
+    perfect.calls, perfect.stops_at = 0, 20
+    with pytest.raises(KeyboardInterrupt):
+        job(path, perfect, tmp_path / "out")
+    shutil.copytree(tmp_path / "out", tmp_path / "other")
+    perfect.calls, perfect.stops_at = 0, -1
+    job(path, perfect, tmp_path / "out")
+    assert 0 < perfect.calls < 14
+    assert results(tmp_path / "out") == results(tmp_path / "whole")
+
+    perfect.calls = 0
+    job(path, perfect, tmp_path / "other", conf=0.9)
+    assert perfect.calls == 24
+
+
+def test_a_photo_that_changed_while_stopped_is_done_again(perfect, tmp_path):
+    photos = [write_image(tmp_path / f"photos/{n:02}.png", (32, 32)) for n in range(20)]
+    perfect.stops_at = 18
+    with pytest.raises(KeyboardInterrupt):
+        fieldlens.detect(photos, perfect, tmp_path / "out")
+    Image.fromarray(field(3)[0]).save(photos[0])
+    fieldlens.detect(photos, perfect, tmp_path / "out")
+    assert read_csv(tmp_path / "out/counts.csv")[0]["total"] == "3"
+
+
+def test_two_jobs_cannot_share_a_folder(perfect, tmp_path):
+    photo = write_image(tmp_path / "photos/a.jpg")
+    with open_journal(tmp_path, perfect, ()), pytest.raises(InputError, match="another job"):
+        fieldlens.detect(photo, perfect, tmp_path)
+
+
+def test_weeds_on_a_mosaic_are_those_of_the_whole_picture(tmp_path):
+    image = np.full((*SIZE[::-1], 3), SOIL, np.uint8)
+    centres = [(x, y) for x in range(60, 1280, 65) for y in range(60, 700, 65)]
+    for centre in centres:
+        cv2.circle(image, centre, 10, LEAF, -1)
+    image[760:860, 200:1100] = LEAF
+    whole = fieldlens.WeedMapper(lambda _: detections([]))(image)
+    path = write_mosaic(tmp_path / "a.tif", image)
+    fieldlens.weeds(path, lambda _: detections([]), tmp_path / "out")
+
+    rows = read_csv(tmp_path / "out/weeds.csv")
+    small = [(round(float(r["x"])), round(float(r["y"]))) for r in rows if float(r["y"]) < 720]
+    assert sorted(small) == centres
+    assert sum(int(row["area"]) for row in rows) == pytest.approx(whole.areas.sum(), rel=0.005)
+    positions, about = points(tmp_path / "out/maps/a-weeds.geojson")
+    xs, ys = as_pixels(positions).astype(int).T
+    assert (whole.mask[ys, xs] == 1).all()
+    assert about[0]["area_m2"] == pytest.approx(np.pi * 0.1**2, rel=0.1)
+    cover = float(read_csv(tmp_path / "out/cover.csv")[0]["weed_cover"])
+    with rasterio.open(tmp_path / "out/maps/a-weeds-density.tif") as raster:
+        assert raster.read().mean() == pytest.approx(cover, abs=1e-5)
+    assert cover == pytest.approx(whole.weed_cover, rel=0.005)
+
+
+def test_a_mosaic_of_another_ground_scale_is_probed(model, tmp_path, monkeypatch):
+    from fieldlens.showcase.orchard import draw_scene
+
+    monkeypatch.setattr(mosaic, "CORE_SIDE", 2048)
+    image, boxes, _ = draw_scene((900, 700), np.random.default_rng(0))
+    path = write_mosaic(tmp_path / "a.tif", cv2.resize(image, None, fx=2.5, fy=2.5))
+    found = sum(fieldlens.detect(path, model, tmp_path / "out").counts.values())
+    assert found == pytest.approx(len(boxes), rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("cut", "cut short"), ("deep", "8-bit RGB"), ("local", "on the earth")]
+)
+def test_a_mosaic_that_cannot_be_mapped_says_why_and_leaves_no_map(perfect, tmp_path, fault, cause):
+    image = field()[0].astype(np.uint16 if fault == "deep" else np.uint8)
+    crs = 'LOCAL_CS["shed",UNIT["metre",1]]' if fault == "local" else "EPSG:32633"
+    path = write_mosaic(tmp_path / "a.tif", image, crs, transform=PLACES["EPSG:32633"])
+    if fault == "cut":
+        path.write_bytes(path.read_bytes()[:2_000_000])
+    batch = fieldlens.detect(path, perfect, tmp_path / "out")
+    assert (batch.images, cause in batch.unreadable[0]) == (0, True)
+    assert not list(tmp_path.glob("out/maps/*"))
+
+
+def tagged(path, gps=None, exif=None):
+    tags = Image.Exif()
+    tags[ExifTags.IFD.GPSInfo], tags[ExifTags.IFD.Exif] = gps or {}, exif or {}
+    Image.fromarray(field(5)[0]).save(path, exif=tags)
+    return PhotoFile(path)
+
+
+SANTIAGO = {1: "S", 2: (33.0, 27.0, 0.0), 3: "W", 4: (70.0, 39.0, 36.0)}
+
+
+def test_photos_with_gps_tags_give_a_map_of_counts(perfect, tmp_path):
+    (photos := tmp_path / "photos").mkdir()
+    tagged(photos / "a.jpg", SANTIAGO)
+    tagged(photos / "b.jpg")
+    fieldlens.detect(photos, perfect, tmp_path / "out")
+    positions, about = points(tmp_path / "out/counts.geojson")
+    assert positions.tolist() == [[-70.66, -33.45]]
+    assert about == [{"image": "a.jpg", "total": 5, "count_red": 3, "count_blue": 2}]
+    fieldlens.weeds(photos, perfect, tmp_path / "weeds")
+    assert points(tmp_path / "weeds/cover.geojson")[1][0]["crops"] == 5
+    fieldlens.detect(photos / "b.jpg", perfect, tmp_path / "out")
+    assert not (tmp_path / "out/counts.geojson").exists()
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{2: (0.0,) * 3, 4: (0.0,) * 3}, {9: "V"}, {1: ""}, {2: (95.0, 0.0, 0.0)}],
+    ids=["zeros", "void", "no hemisphere", "past the pole"],
+)
+def test_a_camera_with_no_fix_is_put_nowhere(tmp_path, changes):
+    assert gps_position(tagged(tmp_path / "a.jpg", SANTIAGO | changes)) is None
+
+
+@pytest.mark.parametrize(
+    ("exif", "expected"),
+    [
+        ({36867: "2025:09:01 08:30:05"}, "2025-09-01T08:30:05.000"),
+        (
+            {36867: "2025:09:01 08:30:05", 37521: "25", 36881: "+08:00"},
+            "2025-09-01T08:30:05.250+08:00",
+        ),
+        ({36867: "0000:00:00 00:00:00"}, None),
+    ],
+)
+def test_capture_times(tmp_path, exif, expected):
+    assert capture_time(tagged(tmp_path / "a.jpg", exif=exif)) == expected
