@@ -1,17 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: demo test
+.PHONY: demo serve test chromium
 
 demo: .venv/installed
 	$(BIN)/fieldlens demo
 
-test: .venv/installed
+serve: .venv/installed
+	$(BIN)/fieldlens serve
+
+test: .venv/installed chromium
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest
+
+# For the page's tests: one that is there, else Debian's, else Playwright's own.
+chromium: .venv/installed
+	@command -v chromium || command -v chromium-browser || command -v google-chrome \
+	|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq chromium >/dev/null; } \
+	|| $(BIN)/playwright install chromium
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

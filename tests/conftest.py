@@ -1,4 +1,5 @@
 import logging
+import subprocess
 import sys
 
 import pytest
@@ -83,3 +84,19 @@ def _messages_reach_caplog(monkeypatch):
     monkeypatch.setattr(log, "handlers", [])
     monkeypatch.setattr(log, "propagate", True)
     log.setLevel(logging.INFO)
+
+
+@pytest.fixture(scope="session")
+def serving():
+    """Start `fieldlens serve` on a free port, and give the address that it prints."""
+    processes = []
+
+    def start(*options):
+        command = [sys.executable, "-m", "fieldlens", "serve", "--port=0", *map(str, options)]
+        processes.append(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+        return processes[-1].stdout.readline().strip()
+
+    yield start
+    for process in processes:
+        process.terminate()
+        process.communicate()

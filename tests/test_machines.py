@@ -1,6 +1,7 @@
 """Training under torchrun, and work on a Ray cluster. All on this machine."""
 
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -85,6 +86,8 @@ def cluster():
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # keeps Ray on the loopback address
+        patch.setenv("RAY_AUTH_MODE", "token")
+        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
         head = subprocess.Popen([start, "start", *options], stdout=subprocess.PIPE, text=True)
         try:
             assert any("Ray runtime started" in line for line in head.stdout)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from fieldlens.inspection import check
     from fieldlens.research import ablate, explain, list_models
     from fieldlens.runtime import Model, load
+    from fieldlens.server import serve
     from fieldlens.showcase import demo
     from fieldlens.training import train
     from fieldlens.zoo.parts import register
@@ -45,6 +46,7 @@ __all__ = [
     "load",
     "locate",
     "register",
+    "serve",
     "split",
     "train",
     "weeds",
@@ -74,6 +76,7 @@ _HOMES = {
     "load": "runtime",
     "locate": "field.depth",
     "register": "zoo.parts",
+    "serve": "server",
     "split": "datasets.exporting",
     "train": "training",
     "weeds": "field.weeds",
@@ -84,5 +87,5 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'fieldlens' has no attribute {name!r}")
-    with needs_extra("train"):
+    with needs_extra("serve" if name == "serve" else "train"):
         return getattr(import_module(f"fieldlens.{_HOMES[name]}"), name)

@@ -9,7 +9,7 @@ from typer import Option
 
 import fieldlens
 from fieldlens.cli import data as data_commands
-from fieldlens.cli import field, options, research
+from fieldlens.cli import field, options, research, serving
 from fieldlens.core.errors import InputError
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ app = typer.Typer(
 app.add_typer(data_commands.app)
 app.add_typer(research.app)
 app.add_typer(field.app)
+app.add_typer(serving.app)
 
 
 @app.command()
@@ -94,7 +95,7 @@ def train(
 @app.command("eval")
 def evaluate(
     data: options.Data,
-    model: Annotated[Path | None, Option(help="A run folder or a model file.")] = None,
+    model: Annotated[Path | None, Option(help="A run folder, a model file or fruit.")] = None,
     predictions: Annotated[Path | None, Option(help="Or another tool's COCO results.")] = None,
     ids: Annotated[Path | None, Option(help="The COCO file whose ids those results use.")] = None,
     split: Annotated[str | None, Option(help="By default test, else val, else all.")] = None,

@@ -40,7 +40,7 @@ Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps.")]
 Changes = Annotated[list[str] | None, Option("--set", help="KEY=VALUE, repeatable.")]
 Config = Annotated[Path | None, Option(help="A TOML file of such settings.")]
 StartFrom = Annotated[
-    Path | None, Option("--from", help="Start from a run, or YOLOv8, YOLOX or Darknet weights.")
+    Path | None, Option("--from", help="A run, fruit, or YOLOv8, YOLOX or Darknet weights.")
 ]
 Plugins = Annotated[
     list[Path] | None,

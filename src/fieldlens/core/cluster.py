@@ -61,8 +61,8 @@ def connect(address: str) -> Iterator[Cluster]:
     try:
         if not was_connected:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-    except (ConnectionError, ValueError, RuntimeError) as error:
-        raise InputError(f"{address}: no Ray cluster answers there ({error})") from None
+    except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise InputError(f"{address}: cannot join a Ray cluster there ({error})") from None
     try:
         yield Cluster(ray)
     finally:

@@ -9,6 +9,7 @@ _EXTRA_MODULES = {
         *("matplotlib", "filelock", "scipy", "tomli"),
     },
     "heic": {"pillow_heif"},
+    "serve": {"fastapi", "pydantic", "starlette", "uvicorn"},
     "maps": {"rasterio"},
     "cluster": {"ray"},
 }

@@ -77,6 +77,10 @@ class Sizes:
         steps = max(1, math.ceil(math.log(high / low, 1.6)))
         return np.geomspace(low, high, steps + 1).tolist()
 
+    def finest_scale(self, size: Size) -> float:
+        """The largest that a photo is looked at, unless a scale is given."""
+        return self.scale_for(size) if self.is_familiar(size) else self.candidate_scales(size)[-1]
+
     def scales_around(self) -> list[float]:
         """For a picture of unknown ground scale, coarsest first."""
         scales = [self.scale * 1.6**power for power in range(-3, 4)]

@@ -109,17 +109,21 @@ class Model:
 
         return map_ahead(attempt, prepare(), workers=self._streams + 1)
 
-    def choose_scale(self, photo: Photo) -> float:
-        """The working scale: as in training for a familiar size, otherwise found by trial."""
+    def choose_scale(self, photo: Photo, *, alone: bool = False) -> float:
+        """The working scale: as in training for a familiar size, otherwise found by trial.
+
+        Photos of one size share their trial, unless each is to be judged `alone`.
+        """
         sizes = self.info.sizes
+        alone |= sizes.any_distance
         if sizes.is_familiar(photo.size):
             return sizes.scale_for(photo.size)
         shape = max(photo.size), min(photo.size)
-        probe = self._probes.get(shape) or self.new_probe(photo.size)
+        probe = (None if alone else self._probes.get(shape)) or self.new_probe(photo.size)
         if probe.is_settled:
             return probe.best
         self.try_scales(probe, photo)
-        if sizes.any_distance:
+        if alone:
             return probe.best
         self._probes[shape] = probe
         if probe.is_settled:

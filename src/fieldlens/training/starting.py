@@ -102,6 +102,12 @@ def _keep_what_fits(network: DetectorNetwork, start: Start) -> None:
             f"folded up to {start.architecture.frozen_stride}, and lacks layers that these "
             f"settings need"
         )
+    if len(start.names) == 1:  # each new class starts as the one that was learnt
+        tensors = tensors | {
+            name: value.repeat_interleave(max(1, len(own[name]) // len(value)), 0)
+            for name, value in tensors.items()
+            if name.startswith("head.class_outputs.") and name in own
+        }
     fresh = _load(network, tensors)
     sizes = {name: parameter.numel() for name, parameter in network.named_parameters()}
     share = 1 - sum(sizes.get(name, 0) for name in fresh) / sum(sizes.values())

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -38,9 +39,10 @@ class Tables(ExitStack):
 
     def add_boxes(self, name: str, found: Detections) -> Indices:
         """Gives the count of each class."""
-        for track, class_name, score, box in self._rows(found):
-            corners = (f"{x:.2f}" for x in box)
-            self._add_box([name, class_name, f"{score:.4f}", *corners, *[track] * self._has_tracks])
+        for one in as_objects(found, self._names):
+            corners = (f"{one[key]:.2f}" for key in BOX_COLUMNS[2:])
+            track = [one.get("track")] * self._has_tracks
+            self._add_box([name, one["class"], f"{one['score']:.4f}", *corners, *track])
         return np.bincount(found.class_ids, minlength=len(self._names))
 
     def add_counts(
@@ -56,21 +58,24 @@ class Tables(ExitStack):
     ) -> None:
         if not self._on_line:
             return
-        rows = (
-            (track, class_name, round(score, 4), *(round(x, 2) for x in box))
-            for track, class_name, score, box in self._rows(found)
-        )
         line = {
             "image": name,
             "captured": captured,
             "seconds": None if seconds is None else round(seconds, 3),
             "width": size[0],
             "height": size[1],
-            "detections": [dict(zip(("track", *BOX_COLUMNS), row, strict=True)) for row in rows],
+            "detections": as_objects(found, self._names),
         }
         self._on_line(json.dumps(line))
 
-    def _rows(self, found: Detections) -> list[tuple[int | None, str, float, list[float]]]:
-        boxes, scores, class_ids = found.as_lists()
-        ids = found.ids.tolist() if isinstance(found, Tracks) else [None] * len(found)
-        return list(zip(ids, (self._names[n] for n in class_ids), scores, boxes, strict=True))
+
+def as_objects(found: Detections, names: Sequence[str]) -> list[dict[str, Any]]:
+    """For JSON, with the keys that the CSV has."""
+    keys, (boxes, scores, class_ids) = (*BOX_COLUMNS, "track"), found.as_lists()
+    rows = [
+        [names[class_id], round(score, 4), *(round(x, 2) for x in box)]
+        for box, score, class_id in zip(boxes, scores, class_ids, strict=True)
+    ]
+    if isinstance(found, Tracks):
+        rows = [[*row, track] for row, track in zip(rows, found.ids.tolist(), strict=True)]
+    return [dict(zip(keys, row, strict=False)) for row in rows]

@@ -19,7 +19,7 @@ COVER_COLUMNS = "image", "weeds", "crops", "weed_cover", "crop_cover"
 SPRAY_COLUMNS = "image", "row", "nozzle", "weed_share", "has_crop", "spray"
 
 _PICTURE_SIDE = 2048
-_TINTS = {WEED: (255, 40, 200), CROP: (0, 110, 255)}
+TINTS = {WEED: (255, 40, 200), CROP: (0, 110, 255)}
 _WHITE, _YELLOW = (255, 255, 255), (255, 230, 0)
 
 Row: TypeAlias = list[float | None]
@@ -79,7 +79,7 @@ def draw_weeds(image: Pixels, found: WeedMap, spray: Flags | None) -> Pixels:
     size = shrunk_to(full, _PICTURE_SIDE)
     canvas = resize(image, size).copy()
     mask = cv2.resize(found.mask, size, interpolation=cv2.INTER_NEAREST)
-    for kind, colour in _TINTS.items():
+    for kind, colour in TINTS.items():
         tinted = cv2.transform(canvas, np.c_[np.eye(3) / 2, np.divide(colour, 2)])
         cv2.copyTo(tinted, (mask == kind).view(np.uint8), canvas)
     thickness = max(1, max(size) // 640)

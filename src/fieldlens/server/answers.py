@@ -1,0 +1,48 @@
+"""From a photo to what the API says of it."""
+
+import base64
+import io
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from fieldlens.core.arrays import Pixels
+from fieldlens.core.images import PhotoFile
+from fieldlens.field.detecting.tables import as_objects
+from fieldlens.field.weeds import WeedMapper
+from fieldlens.field.weeds.records import TINTS, WEED_COLUMNS, record_of
+from fieldlens.field.weeds.weed_map import CROP, WEED
+from fieldlens.runtime import Model
+
+
+def detections_in(
+    photo: PhotoFile, model: Model, conf: float | None, scale: float
+) -> dict[str, Any]:
+    found = model(photo, conf=conf, scale=scale)
+    counts = np.bincount(found.class_ids, minlength=len(model.names)).tolist()
+    return {
+        "total": len(found),
+        "counts": dict(zip(model.names, counts, strict=True)),
+        "detections": as_objects(found, model.names),
+    }
+
+
+def weeds_in(photo: PhotoFile, mapper: WeedMapper, scale: float, has_mask: bool) -> dict[str, Any]:
+    image = photo.pixels()
+    found = mapper.around(image, mapper.find_crops(image, scale))
+    record = record_of("", found, None, None)
+    return {
+        **{key: record.cover[key] for key in ("weed_cover", "crop_cover")},
+        "weeds": [dict(zip(WEED_COLUMNS, row, strict=True)) for row in record.rows],
+        "crops": record.crops,
+        "mask": _as_png(found.mask) if has_mask else None,
+    }
+
+
+def _as_png(mask: Pixels) -> str:
+    """Its palette lets a browser lay it over the photo as it is."""
+    image, file = Image.fromarray(mask), io.BytesIO()
+    image.putpalette([0, 0, 0, *TINTS[WEED], *TINTS[CROP]])
+    image.save(file, "PNG", transparency=bytes([0, 150, 110]), compress_level=1)
+    return base64.b64encode(file.getvalue()).decode()

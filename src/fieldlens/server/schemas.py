@@ -1,0 +1,71 @@
+"""What the API answers, as OpenAPI shows it."""
+
+from pydantic import BaseModel, Field
+
+_PIXELS = "In pixels of the upright, full-size photo."
+
+
+class Refusal(BaseModel):
+    code: str = Field(description="A word for the cause, such as too_large.")
+    detail: str = Field(description="The cause, for people.")
+
+
+class Health(BaseModel):
+    status: str
+    requests: int = Field(description="Photos that are waiting or being worked on.")
+
+
+class ModelFacts(BaseModel):
+    name: str
+    classes: list[str]
+    threshold: float = Field(description="The score from which a detection counts.")
+    architecture: str
+    engine: str
+
+
+class Models(BaseModel):
+    models: list[ModelFacts] = Field(description="The first is the default.")
+    max_megabytes: float
+    max_megapixels: float
+
+
+class Detection(BaseModel):
+    class_name: str = Field(alias="class")
+    score: float
+    x1: float = Field(description=_PIXELS)
+    y1: float
+    x2: float
+    y2: float
+
+
+class Found(BaseModel):
+    model: str
+    width: int
+    height: int
+    total: int
+    counts: dict[str, int] = Field(description="By class.")
+    detections: list[Detection] = Field(description="Best first.")
+
+
+class Weed(BaseModel):
+    x: float = Field(description=f"The centroid. {_PIXELS}")
+    y: float
+    x1: float
+    y1: float
+    x2: float
+    y2: float
+    area: int
+    target_x: int = Field(description="The pixel deepest inside the weed.")
+    target_y: int
+    crop_distance: float | None = Field(description="From the target; null with no crop.")
+
+
+class Weeds(BaseModel):
+    model: str
+    width: int
+    height: int
+    weed_cover: float = Field(description="A share of the photo.")
+    crop_cover: float
+    weeds: list[Weed]
+    crops: list[list[float]] = Field(description="x1, y1, x2, y2 of each.")
+    mask: str | None = Field(description="A base64 PNG with a palette: 0 soil, 1 weed, 2 crop.")
