@@ -3,20 +3,22 @@
 import json
 import sys
 import time
+from functools import partial
 
 _WARM_UP_CALLS = 10
 
 
 def main(tool: str, model: str, *images: str) -> None:
-    if tool == "peer":
-        from peer import load
+    if tool in ("peer", "sahi"):
+        import peer
 
-        detector = load(model)
+        detector = peer.load(model) if tool == "peer" else peer.load_sliced(model)
     else:
         import fieldlens
 
-        detector = fieldlens.load(model, engine=tool)
-    for _ in range(_WARM_UP_CALLS):
+        detector = fieldlens.load(model, engine=None if tool == "tiled" else tool)
+        detector = partial(detector, scale=1) if tool == "tiled" else detector
+    for _ in range(min(_WARM_UP_CALLS, len(images) // 4 + 1)):
         detector(images[0])
     times = []
     for image in images:

@@ -1,11 +1,9 @@
 """Time opening and checking made data sets of 2,000 and 20,000 labelled 640 px images."""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +15,11 @@ from fieldlens.core.parallel import map_ahead, usable_cores
 
 SIDE, BOXES, COPY_EVERY = 640, 12, 50
 OPEN = "import sys; from fieldlens.datasets import read_dataset; read_dataset(sys.argv[1])"
+# A small process in between, since a child's peak memory starts from that of its parent.
+STOPWATCH = """import resource, subprocess, sys, time
+started, status = time.perf_counter(), subprocess.call(sys.argv[1:])
+peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+print(f"\\n[{time.perf_counter() - started}, {peak}, {status}]")"""
 
 
 def texture(number: int) -> np.ndarray:
@@ -52,18 +55,24 @@ def make(folder: Path, count: int) -> None:
     (folder / "classes.txt").write_text("pear\n")
 
 
-def timed(*arguments: object) -> tuple[float, int, bytes]:
+def timed(*arguments: object, allowed: tuple[int, ...] = (0,)) -> tuple[float, int, bytes]:
     """Wall seconds, peak megabytes and output of a new Python process, on Linux."""
-    started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE)
-    output, (_, _, usage) = process.stdout.read(), os.wait4(process.pid, 0)
-    return round(time.perf_counter() - started, 2), usage.ru_maxrss // 1024, output
+    output = subprocess.run(
+        [sys.executable, "-c", STOPWATCH, sys.executable, *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        check=True,
+    ).stdout
+    output, _, figures = output.rstrip().rpartition(b"\n")
+    seconds, kilobytes, status = json.loads(figures)
+    if status not in allowed:
+        raise SystemExit(f"{arguments} ended with status {status}")
+    return round(seconds, 2), kilobytes // 1024, output
 
 
 def measure(folder: Path) -> dict[str, Any]:
     open_seconds, open_mb, _ = timed("-c", OPEN, folder)
     cached_seconds = timed("-c", OPEN, folder)[0]  # the first may have waited for the disk
-    seconds, megabytes, output = timed("-m", "fieldlens", "check", folder, "--json")
+    seconds, megabytes, output = timed("-m", "fieldlens", "check", folder, "--json", allowed=(0, 1))
     result = json.loads(output)
     Path(result["sheet"]).unlink()
     return {

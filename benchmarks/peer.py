@@ -109,5 +109,18 @@ def load(path: str) -> Callable[[str], Any]:
     return lambda image: model(image, imgsz=640, verbose=False)
 
 
+def load_sliced(path: str) -> Callable[[str], Any]:
+    """SAHI with 640 px slices, as little overlap as ours, and no pass over the whole photo."""
+    from sahi import AutoDetectionModel
+    from sahi.predict import get_sliced_prediction
+
+    model = AutoDetectionModel.from_pretrained(
+        "ultralytics", path, task="detect", confidence_threshold=0.25, image_size=640, device="cpu"
+    )
+    options = {"slice_height": 640, "slice_width": 640, "perform_standard_pred": False}
+    options |= {"overlap_height_ratio": 0.15, "overlap_width_ratio": 0.15, "verbose": 0}
+    return lambda image: get_sliced_prediction(image, model, **options)
+
+
 if __name__ == "__main__":
     {"train": train, "export": export}[sys.argv[1]](*sys.argv[2:])

@@ -13,8 +13,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import field_scale
+import fruit
 import numpy as np
 import opening
+import serving
 import weeding
 import yaml
 
@@ -78,6 +81,17 @@ def smoke_run(data: Path, run: Path, **settings: object) -> dict[str, float]:
     return result | {"steps": int(last_row.split(",")[0]), "cores": usable_cores()}
 
 
+def two_processes(data: Path, run: Path) -> dict[str, Any]:
+    """The same steps and batch, by one process and by two under torchrun."""
+    torchrun = "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"
+    train = "-m", "fieldlens", "train", data, "--out", run, "--overwrite", "--steps=1500"
+    result = {}
+    for name, launcher in {"one": (), "two": torchrun}.items():
+        seconds = opening.timed(*launcher, *train)[0]
+        result[name] = figures(fieldlens.evaluate(data, run).scores) | {"wall_seconds": seconds}
+    return result
+
+
 def copy_for_peer(data: Path, folder: Path) -> tuple[Path, Dataset]:
     """A copy with our own train and val split; the peer writes caches into its data."""
     prepared = prepare_data(data, size=None)
@@ -136,6 +150,9 @@ def plan(data: Path, work: Path, peer: Path) -> dict[str, Callable[[], dict[str,
         key = f"scout-{name}-{minutes}min-seed{seed}"
         jobs[key] = partial(train_ours, data / name, work / key, seed, minutes=minutes)
 
+    key = "scout-whitefly-5min-shrunk"
+    jobs[key] = partial(train_ours, data / "whitefly", work / key, 0, minutes=5, size=640)
+
     contenders = {
         f"scout {engine}": [sys.executable, engine, work / "scout-pear-5min-seed0"]
         for engine in ("openvino", "onnxruntime")
@@ -172,7 +189,34 @@ def plan(data: Path, work: Path, peer: Path) -> dict[str, Callable[[], dict[str,
     jobs["weeds-carrot-unseen-half"] = partial(weeding.on_unseen_half, carrots)
     jobs["weeds-cauliflower"] = partial(weeding.by_method, *cauliflower, weeding.COMPARED)
     jobs["weeds-720p"] = partial(weeding.frames_a_second, *cauliflower)
-    return jobs
+    return jobs | field_jobs(data, work, peer)
+
+
+def field_jobs(data: Path, work: Path, peer: Path) -> dict[str, Callable[[], dict[str, Any]]]:
+    """They use the five-minute models, and the peer's export, of the jobs before."""
+    runs = {kind: (data / kind, work / f"scout-{kind}-5min-seed0") for kind in fruit.KINDS}
+    pear, cauliflower = runs["pear"], (data / "cauliflower", work / "scout-cauliflower-5min-seed0")
+    tiles, left_out = sorted((data / "pear/test/images").iterdir()), work / "fruit-without-tomato"
+    sliced = {
+        "scout": [sys.executable, "tiled", pear[1]],
+        "sahi": [peer, "sahi", work / f"{STRONGEST_PEER}-pear-10min/int8_openvino_model"],
+    }
+    return {
+        "labels-whitefly": partial(field_scale.label_ceiling, data / "whitefly"),
+        "latency-20mp": lambda: compare_latency(
+            sliced, field_scale.write_large_photos(pear[0], work / "20mp")
+        ),
+        **{f"count-{kind}": partial(field_scale.count_pans, *runs[kind]) for kind in runs},
+        "long-video": partial(field_scale.long_videos, *pear),
+        "mosaic-detect": partial(field_scale.large_mosaics, *pear, "detect"),
+        "mosaic-weeds": partial(field_scale.large_mosaics, *cauliflower, "weeds"),
+        "two-processes": partial(two_processes, data / "pear", work / "two-processes"),
+        "fruit-learnt": partial(fruit.on_learnt_kinds, data),
+        "fruit-left-out": partial(fruit.on_the_left_out_kind, data, left_out),
+        "fruit-few-images": partial(fruit.gain_on_few_images, data, left_out),
+        "serve-scout": partial(serving.measure, pear[1], tiles),
+        "serve-fruit": partial(serving.measure, "fruit", tiles),
+    }
 
 
 def main() -> None:

@@ -24,6 +24,7 @@ import fieldlens
 from fieldlens import InputError
 from fieldlens.core.images import encode_jpeg
 from fieldlens.field.footage import LiveFeed, Video, live
+from fieldlens.field.footage.containers import is_whole
 from fieldlens.showcase.orchard import draw_scene
 
 WALL, TRUTH = row()
@@ -70,6 +71,26 @@ def test_a_video_that_is_cut_short_gives_no_count(cli, run, tmp_path, suffix):
     status, output, messages = cli("count", video, "--model", run.path, "--json")
     assert (status, output) == (2, "")
     assert "no whole count" in messages or "cut short" in messages
+
+
+def test_a_trimmed_video_is_whole_though_its_header_counts_more_frames(tmp_path):
+    video = write_video(tmp_path / "trimmed.mp4", FRAMES[:40])
+    content = bytearray(video.read_bytes())
+    at = content.index(b"elst") + 12  # an editor shortens this edit, and leaves the frames
+    content[at : at + 4] = struct.pack(">I", struct.unpack_from(">I", content, at)[0] // 2)
+    video.write_bytes(content)
+    assert fieldlens.count(video, find_discs).frames == 20
+
+
+@pytest.mark.parametrize("suffix", [".mkv", ".mp4"])
+def test_only_a_file_with_all_its_bytes_is_whole(tmp_path, suffix):
+    video, rng = write_video(tmp_path / f"row{suffix}", FRAMES[:9]), np.random.default_rng(0)
+    content = video.read_bytes()
+    assert is_whole(video)
+    for kept in rng.integers(100, len(content) - 5000, 30):
+        for tail in (b"", bytes(len(content) - kept)):
+            video.write_bytes(content[:kept] + tail)
+            assert not is_whole(video)
 
 
 def test_a_phones_rotation_is_honoured(tmp_path):

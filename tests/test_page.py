@@ -208,6 +208,8 @@ def test_bad_files_get_plain_words_and_the_rest_are_counted(visit, model, photos
     expect(page.locator("#veil")).to_contain_text("damaged")
     page.get_by_title("b.jpg").click()
     expect(page.locator("#veil")).to_contain_text("limit of 8 MB")
+    page.click("#drop-photo")
+    expect(page.locator("#photos span")).to_have_text(["c.tif", "a.jpg"])
     rows = read_csv(downloaded(page, "#save-counts", tmp_path))
     assert [(row["image"], int(row["total"])) for row in rows] == [("c.tif", len(model(tiff)))]
 

@@ -47,3 +47,14 @@ def test_it_can_be_started_from(first, caplog):
         settings={"head_levels": "P3,P4"},
     )
     assert "new layers: none" in caplog.text
+
+
+def test_a_study_of_the_second_version_goes_on_with_the_run_that_it_has(first, tmp_path):
+    """It was stopped after its first row, before `recolour` was a setting."""
+    second = shutil.copytree(Path(__file__).with_name("format-2"), tmp_path / "second")
+    done = second / "study/runs/row1/seed0/model.onnx"
+    before = done.read_bytes()
+    fieldlens.ablate(second / "study.toml", first / "data", second / "study", seeds=1)
+    assert (len(read_csv(second / "study/table.csv")), done.read_bytes()) == (2, before)
+    assert b'"format_version": 2' in before
+    assert not fieldlens.load(done).info.sizes.any_distance

@@ -9,12 +9,14 @@ import cv2
 from fieldlens.core.arrays import Pixels
 from fieldlens.core.errors import InputError
 from fieldlens.core.images import size_of
+from fieldlens.field.footage.containers import is_whole
 from fieldlens.field.footage.frames import USUAL_RATE, Footage, Frame
 
 VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mts"})
 
 _MISSING_SECONDS = 0.5
-"""A header's frame count is an estimate, so only a shortfall past this means damage."""
+"""A header's frame count is an estimate, so only a shortfall past this may mean damage."""
+_FRAMES_PAST_DAMAGE = 2000
 
 
 def open_capture(source: str | int, backend: int, options: Sequence[int] = ()) -> cv2.VideoCapture:
@@ -44,9 +46,13 @@ class Video:
             image = cv2.cvtColor(read[1], cv2.COLOR_BGR2RGB, read[1])
             yield Frame(count, image, seconds, progress=min(1, (count + 1) / length))
             count += 1
-        capture.release()
         reached = max(count / self.rate, seconds)  # the first falls short where the rate varies
-        if not count or length / self.rate - reached > _MISSING_SECONDS:
+        is_short = length / self.rate - reached > _MISSING_SECONDS
+        # A whole file is short too if it was trimmed, or if its sound outlasts its pictures.
+        if is_short and is_whole(self._path):
+            is_short = any(capture.grab() for _ in range(min(length - count, _FRAMES_PAST_DAMAGE)))
+        capture.release()
+        if is_short or not count:
             raise InputError(f"{self._path}: ends after {count} of its {length} frames")
 
 

@@ -63,6 +63,12 @@ export class Album {
     this.current = added[0];
   }
 
+  dropCurrent() {
+    const place = this.photos.indexOf(this.current);
+    this.photos.splice(place, 1);
+    this.current = this.photos[place] ?? this.photos.at(-1);
+  }
+
   /** For the chosen model and view: {answer}, {error}, {} while it is asked for, or undefined. */
   outcome(photo) {
     return photo.outcomes.get(this.#key);

@@ -23,8 +23,9 @@ function update() {
   album.work();
   $("notice").hidden = !notice;
   $("notice").textContent = notice ? explain(notice) : "";
-  if (!album.current || !album.model) return;
-  document.querySelector("main").className = `has-photos ${album.isWeedView ? "weed-view" : ""}`;
+  const main = document.querySelector("main").classList;
+  main.toggle("weed-view", album.isWeedView);
+  if (!main.toggle("has-photos", Boolean(album.current && album.model))) return;
   showPhotos(album, confidence(), choosePhoto);
   showCounts(album, confidence());
   showStage();
@@ -76,6 +77,7 @@ function showControls() {
   $("add").ariaPressed = viewer.isDrawing;
   $("add").disabled = !answer;
   $("new-class").hidden = !viewer.isDrawing || album.model.classes.length < 2;
+  $("remove").hidden = viewer.isDrawing;
   $("remove").disabled = !pickedBox;
   $("undo").disabled = !answer?.isEdited;
   $("hint").textContent = say(album.isWeedView ? "hintWeeds" : viewer.isDrawing ? "hintAdd" : "hintMove");
@@ -153,6 +155,7 @@ const CLICKS = {
   add: () => (viewer.isDrawing = !viewer.isDrawing),
   remove: removeBox,
   undo: () => currentAnswer().undo(),
+  "drop-photo": () => (album.dropCurrent(), $("photos").replaceChildren()),
   "zoom-in": () => viewer.zoomBy(2),
   "zoom-out": () => viewer.zoomBy(0.5),
   "zoom-fit": () => viewer.fit(),

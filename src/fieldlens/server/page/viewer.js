@@ -10,6 +10,7 @@ export class Viewer {
   #pointers = new Map();
   #boxes = new WeakMap();
   #gesture;
+  #isWhole = true;
   isDrawing = false;
 
   /** `onPick` gets a box or undefined, and `onDraw` two corners, which a tap makes equal. */
@@ -23,7 +24,7 @@ export class Viewer {
     frame.addEventListener("pointercancel", (event) => this.#release(event));
     frame.addEventListener("keydown", (event) => this.#key(event));
     frame.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
-    new ResizeObserver(() => this.fit()).observe(frame);
+    new ResizeObserver(() => (this.#isWhole ? this.fit() : this.#panBy(0, 0))).observe(frame);
   }
 
   setSize(width, height) {
@@ -61,6 +62,7 @@ export class Viewer {
   }
 
   #place(x, y, zoom) {
+    this.#isWhole = zoom <= this.#fitting;
     zoom = Math.max(zoom, this.#fitting);
     const within = (start, spare) => (spare > 0 ? spare / 2 : Math.min(0, Math.max(start, spare)));
     x = within(x, this.frame.clientWidth - this.#size[0] * zoom);
@@ -85,7 +87,7 @@ export class Viewer {
   }
 
   #press(event) {
-    if (event.button || event.target.closest("button")) return;
+    if (event.button) return;
     const start = this.#inFrame(event);
     this.frame.setPointerCapture(event.pointerId);
     this.#pointers.set(event.pointerId, start);

@@ -41,6 +41,7 @@ const WORDS = {
   confidenceMore: ["Lower finds more, with more mistakes.", "调低可找到更多目标，但误检也会增多。"],
   saveCounts: ["Download counts (CSV)", "下载计数（CSV）"],
   saveLabels: ["Download labels for training", "下载训练用标注"],
+  dropPhoto: ["Take this photo off the list", "从列表中移除这张照片"],
   noPhotos: ["There are no photos among those files.", "这些文件中没有照片。"],
   zipTooLarge: ["A download holds at most 4 GB or 65,000 photos.", "一次最多下载 4 GB 或 65,000 张照片。"],
   unreadable: ["A photo was moved or changed since it was added.", "有照片在添加后被移动或修改。"],
