@@ -10,24 +10,21 @@ import numpy as np
 import fieldlens
 from fieldlens.datasets import read_dataset
 from fieldlens.datasets.exporting import write_dataset
-from fieldlens.evaluation import score
 
 sys.path.append(str(Path(__file__).parents[1] / "scripts"))
-from build_fruit import KINDS, as_one_class, build
+from build_fruit import KINDS, build
 
 LEFT_OUT, FEW_IMAGES, SEEDS = "tomato", 20, 3
 
 
-def on_test_split(model: Path | None, data: Path) -> dict[str, float]:
-    samples, detector = as_one_class([read_dataset(data, ["test"])]).samples, fieldlens.load(model)
-    found = [detector(sample.path, conf=0.001) for sample in samples]
-    scores = score(samples, found, ["fruit"], detector.threshold).as_json()
+def on_test_split(model: Path | str, data: Path) -> dict[str, float]:
+    scores = fieldlens.evaluate(data, model, split="test").as_json()
     keys = "ap50", "ap50_95", "precision", "recall", "count_mae", "count_bias"
     return {key: round(scores[key], 4) for key in keys}
 
 
 def on_learnt_kinds(data: Path) -> dict[str, Any]:
-    return {kind: on_test_split(None, data / kind) for kind in KINDS}
+    return {kind: on_test_split("fruit", data / kind) for kind in KINDS}
 
 
 def on_the_left_out_kind(data: Path, work: Path) -> dict[str, float]:

@@ -43,6 +43,7 @@ def one_at_a_time(run: Path | str, host: str, photos: Sequence[Path]) -> dict[st
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(ROUNDS):
         for name, call in calls.items():
+            connection.close()  # the server drops an idle one
             for photo in photos:
                 started = time.perf_counter()
                 call(photo)

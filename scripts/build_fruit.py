@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx
 
 import fieldlens
-from fieldlens.datasets import Dataset, read_dataset
+from fieldlens.datasets import Dataset, Sample
 from fieldlens.datasets.exporting import write_dataset
 from fieldlens.datasets.preparing import prepare_data
 from fieldlens.training.export import save_model
@@ -35,21 +35,17 @@ SETTINGS = {
 }
 
 
-def as_one_class(parts: Iterable[Dataset]) -> Dataset:
-    samples = (sample for part in parts for sample in part.samples)
-    return Dataset(("fruit",), tuple(replace(s, class_ids=0 * s.class_ids) for s in samples))
-
-
-def held_out(data: Path) -> Dataset:
+def held_out(data: Path) -> list[Sample]:
     """A kind's training split, with a part of it marked for validation."""
     prepared = prepare_data(data, size=None)
     val = (replace(sample, split="val") for sample in prepared.val)
-    return replace(read_dataset(data, ["train"]), samples=(*prepared.train, *val))
+    return [*prepared.train, *val]
 
 
 def build(data: Path, work: Path, out: Path, kinds: Iterable[str], steps: int = STEPS) -> None:
     if not (photos := work / "photos").exists():
-        write_dataset(as_one_class(held_out(data / kind) for kind in kinds), "yolo", photos)
+        samples = (sample for kind in kinds for sample in held_out(data / kind))
+        write_dataset(Dataset((), tuple(samples)).as_one_class("fruit"), "yolo", photos)
     run = fieldlens.train(photos, work / "run", steps=steps, settings=SETTINGS, resume=True)
 
     out.mkdir(parents=True, exist_ok=True)

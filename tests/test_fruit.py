@@ -50,6 +50,12 @@ def test_it_is_the_default_whatever_is_called_fruit_here(cli, run, tmp_path, mon
     assert (fieldlens.load("fruit").names, fieldlens.load().names) == (["apple", "pear"], ["fruit"])
 
 
+def test_it_is_scored_with_all_classes_as_one(orchard):
+    result = fieldlens.evaluate(orchard, "fruit").scores
+    assert (result.names, result.overall.objects) == (("fruit",), 32)
+    assert result.overall.ap50 > 0.7
+
+
 def test_training_starts_from_it_only_when_asked(cli, orchard, run, tmp_path, monkeypatch):
     monkeypatch.setattr("fieldlens.training.starting.find_backbone_weights", None)
     status, _, messages = cli(

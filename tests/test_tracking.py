@@ -79,10 +79,18 @@ def test_flickers_do_not_count_and_classes_go_by_majority():
         return detections(*map(list, zip(*rows, strict=True)))
 
     answers = map(script, range(100))
-    tracker = Tracker(lambda _: next(answers))
+    tracker = Tracker(lambda _: next(answers), conf=0.25)
     tracks = [tracker(STILL) for _ in range(100)]
     assert tracker.counts == {"1": 1}
     assert [len(found) for found in tracks[:2]] == [2, 1]
+
+
+def test_a_double_box_now_and_then_is_one_object():
+    twins = [[50, 50, 90, 90], [54, 48, 92, 88]]
+    answers = (detections(twins if n % 10 == 3 else twins[n % 2]) for n in range(60))
+    tracker = Tracker(lambda _: next(answers))
+    assert max(len(tracker(STILL)) for _ in range(60)) == 2
+    assert tracker.total == 1
 
 
 def test_what_is_forgotten_stays_counted(monkeypatch):

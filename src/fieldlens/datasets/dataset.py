@@ -76,6 +76,10 @@ class Dataset:
         parts = {name: tuple(self.split(name)) for name in SPLITS}
         return {name: Dataset(self.names, part).counts() for name, part in parts.items() if part}
 
+    def as_one_class(self, name: str) -> "Dataset":
+        samples = (replace(sample, class_ids=0 * sample.class_ids) for sample in self.samples)
+        return replace(self, names=(name,), samples=tuple(samples))
+
     def renumbered(self, first_names: Sequence[str]) -> "Dataset":
         """The same data with `first_names` as its first classes, followed by any others."""
         names = list(dict.fromkeys([*first_names, *self.names]))

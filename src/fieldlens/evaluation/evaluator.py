@@ -173,6 +173,8 @@ def _read_split(layout: Layout, split: str | None, validated_on: Sequence[str]) 
 def with_classes_of(model: Model, dataset: Dataset, layout: Layout) -> Dataset:
     """Number the data's classes as the model does, matching them by name."""
     names = model.names
+    if model.info.sizes.any_distance and len(names) == 1:  # the shipped one knows no kinds
+        return dataset.as_one_class(names[0])
     if dataset.names and not set(dataset.names) & set(names):
         if not all(name.isdecimal() and int(name) < len(names) for name in dataset.names):
             raise InputError(

@@ -54,7 +54,9 @@ class Learner:
 
     def join(self, team: Team) -> None:
         """From now on, each step learns from the batches of the whole team."""
-        self.team, self._losses = team, team.sharing_gradients(self._losses)
+        # A backbone may rest, and a transformer has layers after the last map that is used.
+        may_idle = bool(self._recipe.frozen_share) or self.network.needs_window
+        self.team, self._losses = team, team.sharing_gradients(self._losses, may_idle)
 
     def step(self, number: int, images: Tensor, targets: Targets, now: Moment) -> dict[str, Tensor]:
         """Learn from one batch, and give the terms of its loss."""

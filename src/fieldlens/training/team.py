@@ -40,12 +40,9 @@ class Team:
         distributed.broadcast(shared := torch.tensor(numbers, dtype=torch.float64), 0)
         return shared.tolist()
 
-    def sharing_gradients(self, module: nn.Module) -> nn.Module:
-        if self.size == 1:
-            return module
-        # The leader's BatchNorm statistics are the ones that are kept, so none need be sent.
-        # Parameters go unused while a backbone rests.
-        return DistributedDataParallel(module, broadcast_buffers=False, find_unused_parameters=True)
+    def sharing_gradients(self, module: nn.Module, may_idle: bool) -> nn.Module:
+        """`may_idle` if a step may leave some parameters unused, which takes a search."""
+        return DistributedDataParallel(module, find_unused_parameters=may_idle)
 
 
 ALONE = Team()

@@ -57,7 +57,7 @@ class Survey:
         cores = list(self.mosaic.cores(self.margin))
         keys = [key_of(self.mosaic.path, core) for core in cores]
         jobs = zip(cores, keys, map(journal.get, keys), strict=True)
-        results = map_ahead(attempt, jobs, min(usable_cores() + 1, _MOST_WORKERS))
+        results = map_ahead(attempt, jobs, min(usable_cores(), _MOST_WORKERS))
         with progress_bar("mapping") as advance:
             for number, (core, key, (valid, result)) in enumerate(results, 1):
                 journal.put(key, [valid, result])

@@ -10,24 +10,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fieldlens.core.arrays import Boxes, Flags, Floats, Indices, Size
-from fieldlens.core.boxes import area, as_boxes, centres, clip, iou, sides
+from fieldlens.core.boxes import area, centres, clip, sides
 from fieldlens.core.detections import Detections
+from fieldlens.field.tracking.matching import SLIVER, UNMATCHED, match
 from fieldlens.field.tracking.motion import moved_by
 
 NO_ID = 0
 REMEMBERED = 4000
 """Past so many objects, those seen longest ago are settled and forgotten."""
 
-_MATCH_IOU, _SLACK, _MOST_SLACK = 0.35, 0.15, 0.6
 _DRIFT = 0.003
 """The doubt about a place, as a share of the way that it was carried unseen."""
-_PART_INSIDE, _SLIVER = 0.85, 1.3
 _FEWEST_SIGHTINGS, _PHANTOM_MISSES = 2, 10
 _ASKED_BY_SIGHTING, _ASKED_BY_MISS, _MOST_ASKED = 0.15, 0.01, 30
 """An object counts if it was confident in so many frames."""
 _FOLLOWING = 0.2
 """A box moves this share of the way to its detection, which a passing leaf may distort."""
-_RETURN_FRAMES = 15
+_RETURN_FRAMES, _HALF_STANDING = 15, 10
 _EDGE = 2
 _PARALLAX_PRIOR = 0.1
 """A movement of this share of the frame weighs as much as the belief in no parallax."""
@@ -36,7 +35,7 @@ _TRACK = np.dtype(
     [
         ("box", "f4", 4),
         *((name, "i8") for name in ("id", "class_id", "first", "last", "sightings", "misses")),
-        ("confident", "i8"),
+        *((name, "i8") for name in ("confident", "eclipses")),
         *((name, "f8") for name in ("score_sum", "class_lead", "doubt", "parallax", "evidence")),
         ("carried", "f8", 2),
     ],
@@ -70,13 +69,17 @@ class Linker:
         """The id of each detection, or `NO_ID` while its object has never been confident."""
         self._frame = self._frame + 1 if frame is None else frame
         self._carry(motion, size)
-        visible = clip(self._tracks["box"], (0, 0, *size))
-        owners = self._match(found, visible, size)
-        is_new = owners < 0
-        self._learn_from(owners[~is_new], found.xyxy[~is_new], size)
-        is_missed = area(visible) > 0.5 * area(self._tracks["box"])
+        tracks, is_confident = self._tracks, found.scores >= self._threshold
+        standing = tracks["confident"] / (tracks["confident"] + _HALF_STANDING)
+        owners, eclipsed = match(
+            found.xyxy, is_confident, tracks["box"], tracks["doubt"], standing, size
+        )
+        is_new = owners == UNMATCHED
+        is_missed = area(clip(tracks["box"], (0, 0, *size))) > 0.5 * area(tracks["box"])
         is_missed[owners[~is_new]] = False
-        self._tracks["misses"] += is_missed
+        tracks["misses"] += is_missed
+        tracks["eclipses"][eclipsed] += 1
+        self._learn_from(owners[~is_new], found.xyxy[~is_new], size)
         if is_new.any():
             owners[is_new] = self._begin(found.xyxy[is_new], size)
         ids = self._record(owners, found)
@@ -103,36 +106,6 @@ class Linker:
         tracks["carried"] += steps
         tracks["doubt"] += _DRIFT * np.hypot(*steps.T)
 
-    def _match(self, found: Detections, visible: Boxes, size: Size) -> Indices:
-        """The track of each detection, or -1. The best pairs choose first."""
-        tracks, window = self._tracks, (0, 0, *size)
-        extents = sides(tracks["box"]).mean(axis=1)
-        slack = np.minimum(_SLACK * extents + tracks["doubt"], _MOST_SLACK * extents)
-        near = np.flatnonzero(area(clip(_grown(tracks["box"], slack), window)) > 0)
-        reach = _grown(visible[near], slack[near])
-        sought = _grown(found.xyxy, _SLACK * sides(found.xyxy).mean(axis=1))
-        rows, columns = np.nonzero(iou(sought, reach))
-        pairs = near[columns]
-        boxes = _grown(found.xyxy[rows], slack[pairs])
-        shared, areas = (
-            _shared_area(boxes, reach[columns]),
-            np.array([area(boxes), area(reach)[columns]]),
-        )
-        fit = shared / (areas.sum(axis=0) - shared)
-        # The part that a leaf or the frame's edge shows lies inside the whole, however small it is.
-        is_match = (fit > _MATCH_IOU) | (shared > _PART_INSIDE * areas.min(axis=0))
-        # A faint twin must not take an object from a confident box, nor a new track from an old.
-        merit = fit + 0.2 * (found.scores[rows] >= self._threshold)
-        merit += 0.2 * np.minimum(tracks["sightings"][pairs] / 10, 1)
-        order = np.argsort(-merit, kind="stable")
-        order = order[is_match[order]]
-        owners, taken = [-1] * len(found), set()
-        for row, track in zip(rows[order].tolist(), pairs[order].tolist(), strict=True):
-            if owners[row] < 0 and track not in taken:
-                owners[row] = track
-                taken.add(track)
-        return np.array(owners, np.int64)
-
     def _learn_from(self, owners: Indices, boxes: Boxes, size: Size) -> None:
         """Move the tracks onto their detections, and draw lessons from how far off they were."""
         tracks = self._tracks
@@ -150,9 +123,9 @@ class Linker:
 
         # A box of another size shows more or less of its object, and not a movement.
         growth = np.tile(sides(boxes) / np.maximum(sides(clip(expected, (0, 0, *size))), 1), 2)
-        is_more, is_less = growth > _SLIVER, growth < 1 / _SLIVER
+        is_more, is_less = growth > SLIVER, growth < 1 / SLIVER
         is_telling = (is_known & ~is_more & ~is_less).all(axis=1) & ~is_back
-        is_telling &= sides(boxes).max(axis=1) < _SLIVER**2 * sides(boxes).min(axis=1)
+        is_telling &= sides(boxes).max(axis=1) < SLIVER**2 * sides(boxes).min(axis=1)
         carried = tracks["carried"][owners] * is_telling[:, None]
         tracks["evidence"][owners] += np.square(carried).sum(axis=1)
         tracks["parallax"][owners] += (errors * carried).sum(axis=1) / tracks["evidence"][owners]
@@ -203,7 +176,9 @@ class Linker:
         sightings, misses = tracks["sightings"], tracks["misses"]
         asked = _ASKED_BY_SIGHTING * sightings + _ASKED_BY_MISS * misses
         fewest = np.minimum(sightings + misses, _FEWEST_SIGHTINGS)
-        return tracks["confident"] >= asked.clip(fewest, _MOST_ASKED)
+        # A double box now and then begins a second track on one object, which the first eclipses.
+        is_own = tracks["confident"] > tracks["eclipses"]
+        return is_own & (tracks["confident"] >= asked.clip(fewest, _MOST_ASKED))
 
     def _counted_among(self, tracks: NDArray[Any]) -> list[Counted]:
         counted = tracks[self._counts(tracks)]
@@ -212,18 +187,6 @@ class Linker:
         return [Counted(*row) for row in counted[columns].tolist()]
 
 
-def _grown(boxes: Boxes, margins: Floats) -> Boxes:
-    """A sliver also gets its missing width on both sides, since the rest may lie on either."""
-    extents = sides(boxes)
-    gains = margins[:, None] + (extents[:, ::-1] - _SLIVER * extents).clip(0)
-    return as_boxes(np.hstack([boxes[:, :2] - gains, boxes[:, 2:] + gains]))
-
-
 def _at_edge(boxes: Boxes, size: Size) -> Flags:
     """Whether each side of each box is at the frame's edge or past it."""
     return np.hstack([boxes[:, :2] < _EDGE, boxes[:, 2:] > np.subtract(size, _EDGE)])
-
-
-def _shared_area(first: Boxes, second: Boxes) -> Floats:
-    lows, highs = np.maximum(first, second)[:, :2], np.minimum(first, second)[:, 2:]
-    return (highs - lows).clip(0).prod(axis=1)

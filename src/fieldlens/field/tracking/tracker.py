@@ -13,6 +13,8 @@ from fieldlens.field.footage import Footage, Frame, map_frames
 from fieldlens.field.tracking.linking import Counted, Linker
 from fieldlens.field.tracking.motion import CameraMotion
 
+_BLURRED_SHARE = 0.8
+"""Of a model's threshold, which was chosen on sharp photos."""
 _FAINT_SHARE = 0.5
 """Detections from this share of the threshold help to follow an object."""
 
@@ -28,7 +30,7 @@ class Tracker:
     """Follows and counts the objects of one video.
 
     `detector` is a model, its path, or any function from an RGB array to `Detections`; by default
-    the shipped `fruit`. `conf` replaces its threshold.
+    the shipped `fruit`. `conf` is by default 0.8 of its threshold.
     """
 
     def __init__(
@@ -38,8 +40,10 @@ class Tracker:
         conf: float | None = None,
         scale: float | None = None,
     ) -> None:
-        self._find = Finder(detector, conf, scale, _FAINT_SHARE)
-        self._motion, self._link = CameraMotion(), Linker(self._find.threshold)
+        share = _BLURRED_SHARE if conf is None else 1
+        self._find = Finder(detector, conf, scale, share * _FAINT_SHARE)
+        self._threshold = share * self._find.threshold
+        self._motion, self._link = CameraMotion(), Linker(self._threshold)
         self.class_name = self._find.class_name
         self.frames = 0
         self.unplaced_frames = 0
@@ -86,4 +90,4 @@ class Tracker:
         self.unplaced_frames += motion is None
         ids = self._link(found, motion, size_of(image), number)
         tracks = Tracks(found.xyxy, found.scores, found.class_ids, ids)
-        return tracks[tracks.scores >= self._find.threshold]
+        return tracks[tracks.scores >= self._threshold]
