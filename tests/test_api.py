@@ -201,7 +201,7 @@ def test_a_server_that_others_can_reach_makes_up_a_token(run, monkeypatch, optio
 
 def test_a_full_queue_refuses_the_rest_and_recovers(model):
     gate = threading.Event()
-    held = Model(lambda batch: gate.wait() and model._network(batch), model.info, "held")
+    held = Model(lambda batch: gate.wait() and model.network(batch), model.info, "held")
     client = asking(create_app({"m": held}, limits=Limits(requests=5)), "localhost")
 
     async def crowd():

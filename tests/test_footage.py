@@ -212,7 +212,12 @@ def test_a_stream_ends_whole_on_a_signal_and_its_password_is_nowhere(
 
 def test_a_refused_stream_says_so_without_the_password(cli, camera, run, tmp_path):
     wrong = camera.url.replace("admin", "guest")
-    for arguments in (["count", wrong], ["count", "a", wrong], ["detect", "a", wrong]):
+    for arguments in (
+        ["count", wrong],
+        ["count", "a", wrong],
+        ["detect", "a", wrong],
+        ["count", wrong.replace(":", "", 1)],
+    ):
         status, _, messages = cli(*arguments, "--model", run.path, "--out", tmp_path)
         assert (status, PASSWORD in messages) == (2, False)
 

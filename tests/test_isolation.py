@@ -11,6 +11,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 TRAINING_STACK = ["torch", "timm", "matplotlib", "onnx", "safetensors", "filelock"]
+BASE = [*TRAINING_STACK, "fastapi", "ncnn", "rasterio", "ray", "scipy"]
+"""What the base install lacks."""
 
 # The hook refuses before anything is sent, and notes the attempt even from a child process.
 PROGRAM = """
@@ -108,10 +110,20 @@ def test_the_base_install_evaluates_and_says_how_to_train(fresh, run, orchard, t
     assert fresh("check", orchard, "--out", tmp_path, absent=TRAINING_STACK).returncode == 0
     weeds = "weeds", orchard / "test", "--model", run.path, "--out", tmp_path / "weeds"
     assert fresh(*weeds, absent=TRAINING_STACK).returncode == 0
+    assert fresh("detect", orchard / "test", "--out", tmp_path / "f", absent=BASE).returncode == 0
+    assert fresh("count", orchard / "test/images", absent=BASE).returncode == 0
+    assert fresh("bench", "--seconds=0.01", absent=BASE).returncode == 0
+    assert 'pip install ".[serve]"' in fresh("serve", absent=BASE).stderr
     assert fresh("augment", orchard, "--out", tmp_path / "a", absent=TRAINING_STACK).returncode == 0
     result = fresh("train", orchard, "--out", tmp_path / "run", absent=TRAINING_STACK)
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)
     assert 'pip install ".[train]"' in result.stderr
+
+
+def test_an_int8_export_sends_nothing(fresh, run, tmp_path):
+    result = fresh("export", run.path, "--format=openvino", "--int8", "--out", tmp_path / "out")
+    assert "AP50-95" in result.stdout + result.stderr
+    assert not result.imported & {"openvino_telemetry", "torch"}
 
 
 def test_weights_come_from_a_mirror_once_and_then_nothing_is_sent(fresh, hub, orchard, tmp_path):
@@ -148,7 +160,7 @@ def test_threads_that_all_make_the_first_call_do_not_deadlock(run):
     program = """if True:
         import sys, threading, numpy, fieldlens
         from concurrent.futures import ThreadPoolExecutor
-        network, barrier = fieldlens.load(sys.argv[1])._network, threading.Barrier(8)
+        network, barrier = fieldlens.load(sys.argv[1]).network, threading.Barrier(8)
         batch = numpy.zeros((1, 64, 64, 3), numpy.uint8)
         sys.setswitchinterval(1e-6)
         calls = ThreadPoolExecutor(8).map(lambda _: (barrier.wait(), network(batch)), range(8))

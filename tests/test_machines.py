@@ -61,6 +61,7 @@ def noted(self, images, *rest):
 loop.Loop._step = noted
 changes = {"backbone_weights": "random", "crop": 64}
 run = fieldlens.train(data, f"{out}/run{rank}", minutes=0.03, settings=changes, device="cpu")
+fieldlens.train(data, f"{out}/run{rank}", steps=2, settings=changes, device="cpu", overwrite=True)
 """
 
 

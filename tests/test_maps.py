@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pytest
 import rasterio
-from builders import detections, read_csv, write_image
+from builders import detections, read_csv, write, write_image
 from PIL import ExifTags, Image
 from rasterio import Affine
 from scenery import find_discs, scatter
@@ -240,6 +240,12 @@ def test_photos_with_gps_tags_give_a_map_of_counts(perfect, tmp_path):
     assert points(tmp_path / "weeds/cover.geojson")[1][0]["crops"] == 5
     fieldlens.detect(photos / "b.jpg", perfect, tmp_path / "out")
     assert not (tmp_path / "out/counts.geojson").exists()
+
+    mine = write(tmp_path / "out/counts.geojson", "made in QGIS")
+    fieldlens.detect(photos / "b.jpg", perfect, tmp_path / "out")
+    with pytest.raises(InputError, match="would be replaced"):
+        fieldlens.detect(photos, perfect, tmp_path / "out")
+    assert mine.read_text() == "made in QGIS"
 
 
 @pytest.mark.parametrize(

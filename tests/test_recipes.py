@@ -175,8 +175,8 @@ def test_a_model_that_pools_detects_at_its_window_after_its_own_preprocessing(fe
     model = fieldlens.load(
         train(few, tmp_path, "yolov8-vcj", {"size": 160, "crop": 96, "enhance": True})
     )
-    seen, network = [], model._network
-    model._network = lambda batch: seen.append(batch) or network(batch)
+    seen, network = [], model.network
+    model.network = lambda batch: seen.append(batch) or network(batch)
     model(torch.full((60, 160, 3), 40, dtype=torch.uint8).numpy())
     assert [batch.shape for batch in seen] == [(1, 96, 96, 3)] * 3
     assert seen[0][0, 0, 0, 0] > 50

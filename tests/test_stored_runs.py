@@ -25,7 +25,7 @@ def test_its_weights_compute_what_its_model_file_does(first):
     )
     network = DetectorNetwork(start.architecture, len(start.names)).eval()
     network.load_state_dict(start.tensors)
-    exported = fieldlens.load(first / "finished", engine="onnxruntime")._network(image.numpy())
+    exported = fieldlens.load(first / "finished", engine="onnxruntime").network(image.numpy())
     for ours, theirs in zip(Deployed(network)(image), exported, strict=True):
         torch.testing.assert_close(ours, torch.tensor(theirs), atol=1e-3, rtol=1e-3)
 

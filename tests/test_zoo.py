@@ -175,7 +175,7 @@ def test_every_model_detects_in_tiles(name, orchard, tmp_path):
     info = replace(info, sizes=replace(info.sizes, tile=96, reach=32, zoom_out=1.0))
     save_model(to_onnx(network, 96), info, path)
     model, shapes = load(path, engine="onnxruntime"), []
-    engine = model._network
+    engine = model.network
 
     def best_of_tile(batch):
         shapes.append(batch.shape)
@@ -184,7 +184,7 @@ def test_every_model_detects_in_tiles(name, orchard, tmp_path):
         # Untrained scores say nothing, so each tile is given one object, in its middle.
         return np.float32([[40, 40, 56, 56]]), np.ones_like(scores[:1])
 
-    model._network = best_of_tile
+    model.network = best_of_tile
     found = model(np.zeros((160, 224, 3), np.uint8), scale=1)
     assert shapes == [(1, 96, 96, 3)] * 6
     assert sorted(found.xyxy[:, :2].tolist()) == [[x, y] for x in (40, 104, 168) for y in (40, 104)]

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from fieldlens.core.detections import Detections
     from fieldlens.datasets.exporting import convert, split
     from fieldlens.datasets.fetching import fetch
+    from fieldlens.deployment.exporting import export
+    from fieldlens.deployment.timing import bench
     from fieldlens.evaluation import evaluate
     from fieldlens.evaluation.weed_scores import evaluate_weeds
     from fieldlens.field.counting import count
@@ -33,6 +35,7 @@ __all__ = [
     "Tracker",
     "WeedMapper",
     "ablate",
+    "bench",
     "check",
     "convert",
     "count",
@@ -41,6 +44,7 @@ __all__ = [
     "evaluate",
     "evaluate_weeds",
     "explain",
+    "export",
     "fetch",
     "list_models",
     "load",
@@ -63,6 +67,7 @@ _HOMES = {
     "Tracker": "field.tracking",
     "WeedMapper": "field.weeds",
     "ablate": "research",
+    "bench": "deployment.timing",
     "check": "inspection",
     "convert": "datasets.exporting",
     "count": "field.counting",
@@ -71,6 +76,7 @@ _HOMES = {
     "evaluate": "evaluation",
     "evaluate_weeds": "evaluation.weed_scores",
     "explain": "research",
+    "export": "deployment.exporting",
     "fetch": "datasets.fetching",
     "list_models": "research",
     "load": "runtime",

@@ -9,7 +9,7 @@ from typer import Option
 
 import fieldlens
 from fieldlens.cli import data as data_commands
-from fieldlens.cli import field, options, research, serving
+from fieldlens.cli import deployment, field, options, research, serving
 from fieldlens.core.errors import InputError
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ app.add_typer(data_commands.app)
 app.add_typer(research.app)
 app.add_typer(field.app)
 app.add_typer(serving.app)
+app.add_typer(deployment.app)
 
 
 @app.command()

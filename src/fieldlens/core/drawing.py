@@ -40,12 +40,9 @@ def draw_detections(
 ) -> Pixels:
     """A copy of `image` with each box and its label, by default its class name and score."""
     canvas = image.copy()
-    if title:
-        _paste(canvas, _tag(title, max(_TITLE_HEIGHT, len(image) // 24), (255, 255, 255)), 0, 0)
-    if not len(found):
-        return canvas
+    usual_side = np.median(sides(found.xyxy)) if len(found) else 0
     # Sized for the objects, so that labels do not bury a crowd of tiny pests.
-    text_height = int(np.clip(np.median(sides(found.xyxy)) / 4, 11, max(11, max(image.shape) / 70)))
+    text_height = int(np.clip(usual_side / 4, 11, max(11, max(image.shape) / 70)))
     for index in reversed(range(len(found))):
         class_id, box = int(found.class_ids[index]), found.xyxy[index]
         colour = class_colour(class_id)
@@ -54,6 +51,8 @@ def draw_detections(
         tag = _tag(label, text_height, colour)
         left = max(0, min(int(box[0]), canvas.shape[1] - tag.shape[1]))
         _paste(canvas, tag, left, max(0, int(box[1]) - tag.shape[0]))
+    if title:
+        _paste(canvas, _tag(title, max(_TITLE_HEIGHT, len(image) // 24), (255, 255, 255)), 0, 0)
     return canvas
 
 

@@ -10,6 +10,8 @@ _EXTRA_MODULES = {
     },
     "heic": {"pillow_heif"},
     "serve": {"fastapi", "pydantic", "starlette", "uvicorn"},
+    "ncnn": {"ncnn"},
+    "export": {"pnnx"},
     "maps": {"rasterio"},
     "cluster": {"ray"},
 }

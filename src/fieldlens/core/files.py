@@ -22,6 +22,10 @@ _CLUTTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
 _FINGERPRINT_BLOCKS, _BLOCK_BYTES = 16, 16384
 
 
+def as_list(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+
+
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     """The text of a file, in whichever encoding an editor saved it."""
     with path.open("rb") as file:

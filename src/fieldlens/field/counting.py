@@ -58,10 +58,10 @@ def count(
     footage, folder = open_footage(source, seconds), Path(out) if out else None
     if video and not folder:
         raise InputError("--video needs --out")
-    if folder:
-        _check_folder(folder, source)
     detector = load_for(model, is_many=not footage.is_live, device=device, threads=threads)
     tracker, damage = Tracker(detector, conf=conf, scale=scale), None
+    if folder:
+        _claim_folder(folder, source)
 
     # Sightings wait on disk, since only the end of the video shows which objects count.
     with tempfile.TemporaryFile("w+") as sightings:
@@ -92,12 +92,16 @@ def count(
     return result
 
 
-def _check_folder(folder: Path, source: Source) -> None:
+def _claim_folder(folder: Path, source: Source) -> None:
     ours = [folder / name for name in (_OBJECTS, _TRACKS, _VIDEO)]
     is_source = Path(str(source)).resolve() == (folder / _VIDEO).resolve()
     if is_source or (any(path.exists() for path in ours) and not (folder / _SUMMARY).exists()):
         raise InputError(f"{folder}: holds files that the results could replace; change --out")
     make_folder(folder)
+    if not (
+        folder / _SUMMARY
+    ).exists():  # it marks the folder as ours, even if the count is stopped
+        write_atomically(folder / _SUMMARY, json.dumps({"complete": False}))
 
 
 def _follow(

@@ -47,11 +47,11 @@ class Finder:
         found = self.detector(image)
         return found[found.scores >= self._floor]
 
-    def scale_for(self, image: ImageLike) -> float:
+    def scale_for(self, image: ImageLike) -> float | None:
         """Ask in the images' order, so that no race between threads decides which is probed."""
-        return self._scale or (self.model.choose_scale(as_photo(image)) if self.model else 1.0)
+        return self._scale or (self.model.shared_scale(as_photo(image)) if self.model else None)
 
-    def scale_for_frame(self, image: Pixels) -> float:
+    def scale_for_frame(self, image: Pixels) -> float | None:
         """For one video's frames, in order. Its first may be blurred or bare, so later ones add."""
         model, photo = self.model, PhotoArray(image)
         if self._scale or not model or model.info.sizes.is_familiar(photo.size):

@@ -12,6 +12,7 @@ from typing import Any
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import fingerprint
 from fieldlens.runtime import Model
+from fieldlens.runtime.model_file import weights_file
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,11 @@ def key_of(path: Path, *parts: object) -> str:
 def open_journal(folder: Path, detector: object, options: object) -> Iterator[Journal]:
     """What the same model did there with the same options. It is removed when the job ends."""
     file = detector.path if isinstance(detector, Model) else None
-    model = fingerprint(file) if file and file.exists() else uuid.uuid4().hex
+    model = (
+        [fingerprint(file), fingerprint(weights_file(file))]
+        if file and file.exists()
+        else uuid.uuid4().hex
+    )
     job, path = repr((FORMAT_VERSION, model, options)), folder / FILE
     try:
         with closing(sqlite3.connect(path, timeout=0, isolation_level=None)) as database:

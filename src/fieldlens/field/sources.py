@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -147,7 +148,8 @@ def _images_in(
 ) -> Iterator[tuple[Path, str]]:
     top = _absolute(source)
     if not top.exists():
-        raise InputError(f"{source}: no such file or folder")
+        shown = re.sub(r":.*@.*", ":...", str(source))  # a mistyped address has a password
+        raise InputError(f"{shown}: no such file or folder")
     if not top.is_dir():
         yield top, top.name
     for path in walk_files(top, lambda folder: folder != top and folder.resolve() in leave_out):

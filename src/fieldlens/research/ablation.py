@@ -25,10 +25,9 @@ from fieldlens.research.running import Setting, Task, run_tasks
 from fieldlens.research.study_file import find_study
 from fieldlens.research.trials import FORMAT_VERSION, Trial, frames_per_second
 from fieldlens.runtime import load
-from fieldlens.runtime.model_file import resolve_name
+from fieldlens.runtime.model_file import SETTINGS, resolve_name
 from fieldlens.training import Run
 from fieldlens.training.hardware import choose_hardware
-from fieldlens.training.run_folder import SETTINGS
 from fieldlens.training.settings import Settings, read_toml
 from fieldlens.training.starting import read_start
 from fieldlens.zoo import Spec

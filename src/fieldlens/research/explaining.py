@@ -1,7 +1,6 @@
 """`explain`: each photo beside the heat maps of one or more models."""
 
 import logging
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ from fieldlens.core.arrays import Floats, Pixels
 from fieldlens.core.boxes import rescale
 from fieldlens.core.drawing import draw_boxes, sheet, shrunk_to
 from fieldlens.core.errors import InputError
-from fieldlens.core.files import PathLike, make_folder, shared_depth, write_atomically
+from fieldlens.core.files import PathLike, as_list, make_folder, shared_depth, write_atomically
 from fieldlens.core.images import PhotoFile, encode_jpeg, size_of
 from fieldlens.datasets.writing import with_suffix
 from fieldlens.field.sources import find_images
@@ -65,7 +64,7 @@ def explain(
 
 
 def _as_paths(paths: PathLike | Sequence[PathLike]) -> list[Path]:
-    return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(p) for p in paths]
+    return [Path(path) for path in as_list(paths)]
 
 
 def _panel(photo: PhotoFile, shown: Pixels, explainer: Explainer, name: str | None) -> Pixels:

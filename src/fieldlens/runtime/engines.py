@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fieldlens.core.arrays import Floats, Pixels
-from fieldlens.core.errors import InputError
-from fieldlens.runtime.model_file import METADATA_KEY, ModelInfo
+from fieldlens.core.errors import InputError, needs_extra
+from fieldlens.runtime.model_file import METADATA_KEY, ModelInfo, weights_file
 
 _ONNX_PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 
@@ -24,7 +24,7 @@ class Network(Protocol):
 
 
 class Engine(Protocol):
-    """An ONNX file, ready to run. Several threads may call it at once."""
+    """A model file, ready to run. Several threads may call it at once."""
 
     name: str
     metadata: Mapping[str, str]
@@ -34,12 +34,14 @@ class Engine(Protocol):
 
 class OpenVino:
     def __init__(self, path: Path, threads: int | None, streams: int) -> None:
-        openvino = _import_openvino()
+        openvino = import_openvino()
         core = openvino.Core()
         try:
-            graph = core.read_model(path.read_bytes())
-        except RuntimeError:
-            raise InputError(f"{path}: not an ONNX model, or a damaged one") from None
+            weights = [weights_file(path).read_bytes()] if path.suffix == ".xml" else []
+            graph = core.read_model(path.read_bytes(), *weights)
+        except (RuntimeError, FileNotFoundError):
+            kind = "OpenVINO" if path.suffix == ".xml" else "ONNX"
+            raise InputError(f"{path}: not an {kind} model, or a damaged one") from None
         has_notes = graph.has_rt_info("framework")
         self.metadata: Mapping[str, str] = graph.get_rt_info("framework").value if has_notes else {}
         ours = self.metadata.get(METADATA_KEY)
@@ -47,7 +49,8 @@ class OpenVino:
         # Named outright, because on Arm the default is float16, too coarse for coordinates.
         has_bf16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         precision = "bf16" if has_bf16 and allows_bf16 else "f32"
-        self.name = f"OpenVINO {precision}"
+        is_int8 = any(node.get_type_name() == "FakeQuantize" for node in graph.get_ops())
+        self.name = f"OpenVINO {'int8' if is_int8 else precision}"
         self._compiled = core.compile_model(
             graph,
             "CPU",
@@ -70,7 +73,7 @@ class OpenVino:
 
 class OnnxRuntime:
     def __init__(self, path: Path, threads: int | None, streams: int, device: str) -> None:
-        onnxruntime = _import_onnxruntime()
+        onnxruntime = import_onnxruntime()
         kind, _, index = device.partition(":")
         if _ONNX_PROVIDERS[kind] not in onnxruntime.get_available_providers():
             raise InputError(f"device {device} needs onnxruntime-gpu in place of onnxruntime")
@@ -94,23 +97,56 @@ class OnnxRuntime:
         return self._session.run(None, {self._input.name: batch})
 
 
+class Ncnn:
+    name = "ncnn f32"
+
+    def __init__(self, path: Path, threads: int | None, streams: int) -> None:
+        with needs_extra("ncnn"):
+            import ncnn
+
+        self._ncnn, self._net, notes = ncnn, ncnn.Net(), path.with_suffix(".json")
+        options = self._net.opt
+        options.num_threads = 1 if streams > 1 else threads or options.num_threads
+        # Arm would take float16, and so run another model than the one that was scored.
+        options.use_fp16_packed = options.use_fp16_storage = options.use_fp16_arithmetic = False
+        is_whole = notes.is_file() and not self._net.load_param(str(path))
+        if not is_whole or self._net.load_model(str(weights_file(path))):
+            raise InputError(f"{path}: not an ncnn model that fieldlens wrote, or a damaged one")
+        self.metadata: Mapping[str, str] = {METADATA_KEY: notes.read_text("utf-8")}
+
+    def __call__(self, batch: NDArray[Any]) -> Sequence[Floats]:
+        mat, (height, width) = self._ncnn.Mat, batch.shape[1:3]
+        planes = mat.from_pixels(batch[0], mat.PixelType.PIXEL_RGB, width, height)
+        extractor = self._net.create_extractor()
+        extractor.input("in0", planes)
+        return [np.array(extractor.extract(name)[1]) for name in ("out0", "out1")]
+
+
+def engines_for(path: Path, device: str) -> list[str]:
+    """Those that are present and can run the file there, fastest first."""
+    kind, colon, index = device.partition(":")
+    if device != "cpu" and (kind != "cuda" or (colon and not index.isdigit())):
+        raise InputError(f"unknown device {device!r}; choose from cpu, cuda, cuda:N")
+    openvino = ["openvino"] if device == "cpu" and find_spec("openvino") else []
+    own = {".xml": openvino, ".param": ["ncnn"] * (device == "cpu")}
+    if not (present := own.get(path.suffix, [*openvino, "onnxruntime"])):
+        raise InputError(f"{path}: runs only on a CPU, with its own engine installed")
+    return present
+
+
 def open_engine(
     path: Path, engine: str | None, device: str, threads: int | None, streams: int
 ) -> Engine:
     """Open a model file on the named engine, or on the fastest one present."""
-    kind, colon, index = device.partition(":")
-    if device != "cpu" and (kind != "cuda" or (colon and not index.isdigit())):
-        raise InputError(f"unknown device {device!r}; choose from cpu, cuda, cuda:N")
-    present = ["openvino"] if device == "cpu" and find_spec("openvino") else []
-    present.append("onnxruntime")
+    present = engines_for(path, device)
     if engine is not None and engine not in present:
         raise InputError(f"no engine {engine!r} for {device}; choose from {', '.join(present)}")
-    if (engine or present[0]) == "openvino":
-        return OpenVino(path, threads, streams)
-    return OnnxRuntime(path, threads, streams, device)
+    if (engine := engine or present[0]) == "onnxruntime":
+        return OnnxRuntime(path, threads, streams, device)
+    return (OpenVino if engine == "openvino" else Ncnn)(path, threads, streams)
 
 
-def _import_openvino() -> Any:
+def import_openvino() -> Any:
     """Import OpenVINO without its model converter, which reports each import to Google."""
     converter = "openvino.tools.ovc"
     if "openvino" not in sys.modules:
@@ -124,7 +160,7 @@ def _import_openvino() -> Any:
     return openvino
 
 
-def _import_onnxruntime() -> Any:
+def import_onnxruntime() -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 

@@ -45,7 +45,7 @@ class Model:
         self.path = path
         self.info = info
         self.engine = engine
-        self._network = network
+        self.network = network
         self._streams = streams
         self._probes: dict[Size, ScaleProbe] = {}
 
@@ -94,12 +94,14 @@ class Model:
                 try:
                     photo = as_photo(image)
                     # Chosen here, in order, so that no race decides which photo is probed.
-                    yield partial(process, index, photo, scale or self.choose_scale(photo))
+                    yield partial(process, index, photo, scale or self.shared_scale(photo))
                 except InputError as error:
                     yield error
 
-        def process(index: int, photo: Photo, chosen: float) -> Result:
-            return work(index, photo, self._detect_photo(photo, chosen, conf))
+        def process(index: int, photo: Photo, chosen: float | None) -> Result:
+            return work(
+                index, photo, self._detect_photo(photo, chosen or self.choose_scale(photo), conf)
+            )
 
         def attempt(job: Callable[[], Result] | InputError) -> Result | InputError:
             try:
@@ -134,6 +136,10 @@ class Model:
                 probe.best,
             )
         return probe.best
+
+    def shared_scale(self, photo: Photo) -> float | None:
+        """`choose_scale`, where photos share the choice and so must ask in order; else None."""
+        return None if self.info.sizes.any_distance else self.choose_scale(photo)
 
     def new_probe(self, size: Size) -> ScaleProbe:
         return ScaleProbe(self.info.sizes.candidate_scales(size), self.info.sizes.object_size)
@@ -183,7 +189,7 @@ class Model:
         )
 
     def _detect_tile(self, image: Pixels, conf: float) -> Detections:
-        boxes, scores = self._network(self.network_input(image))
+        boxes, scores = self.network(self.network_input(image))
         found = select(boxes, scores, conf, self.info.suppression)
         found = found.with_boxes(clip(found.xyxy, (0, 0, *size_of(image))))
         return found[area(found.xyxy) > 0]
@@ -204,7 +210,7 @@ def load(
     engine: str | None = None,
     streams: int = 1,
 ) -> Model:
-    """Open a run folder, a model file, or a detector that Ultralytics exported to ONNX.
+    """Open a run folder, a model file, an export, or a detector that Ultralytics exported to ONNX.
 
     The default is the shipped `fruit`.
     `engine` is "openvino" or "onnxruntime"; the default is the fastest present. `streams` images

@@ -9,7 +9,9 @@ from fieldlens.core.plan import PAD_VALUE, Sizes
 from fieldlens.core.stored import dump_versioned, parse_versioned
 from fieldlens.core.suppression import Suppression
 
-MODEL_FILE = "model.onnx"
+MODEL_FILE, OPENVINO_FILE, NCNN_FILE = "model.onnx", "model.xml", "model.param"
+SETTINGS, RUN_FORMAT_VERSION = "settings.json", 2
+"""Of a run's own files, which `training` writes."""
 SHIPPED = Path(__file__).parents[1] / "shipped" / "fruit"
 METADATA_KEY = "fieldlens"
 USUAL_THRESHOLD = 0.25
@@ -62,7 +64,16 @@ def locate_model(model: PathLike | None) -> Path:
     """The model file that a run folder, a path or a name stands for."""
     path = resolve_name(model)
     if not path.exists():
-        raise InputError(f"{path}: no such model; give a run folder, a .onnx file or fruit")
-    if path.is_dir() and not (path / MODEL_FILE).is_file():
-        raise InputError(f"{path}: has no {MODEL_FILE}; if its training stopped, use --resume")
-    return path / MODEL_FILE if path.is_dir() else path
+        raise InputError(f"{path}: no such model; give a run folder, an export or fruit")
+    if not path.is_dir():
+        return path
+    for name in (MODEL_FILE, OPENVINO_FILE, NCNN_FILE):
+        if (path / name).is_file():
+            return path / name
+    raise InputError(f"{path}: has no {MODEL_FILE}; if its training stopped, use --resume")
+
+
+def weights_file(model_file: Path) -> Path:
+    """OpenVINO and ncnn keep theirs beside the graph."""
+    is_apart = model_file.suffix in (".xml", ".param")
+    return model_file.with_suffix(".bin") if is_apart else model_file

@@ -1,6 +1,5 @@
 """`serve`: load the models, listen, and say where."""
 
-import os
 import re
 import secrets
 import socket
@@ -10,9 +9,9 @@ from contextlib import suppress
 import uvicorn
 
 from fieldlens.core.errors import InputError
-from fieldlens.core.files import PathLike
+from fieldlens.core.files import PathLike, as_list
 from fieldlens.runtime import Model, load
-from fieldlens.runtime.model_file import MODEL_FILE, SHIPPED
+from fieldlens.runtime.model_file import SHIPPED
 from fieldlens.server.app import create_app
 from fieldlens.server.guard import parse_address
 from fieldlens.server.intake import Limits
@@ -41,8 +40,7 @@ def serve(
     limits = Limits(max_megabytes, max_megapixels, max_requests)
     if token and not _TOKEN.fullmatch(token):
         raise InputError("a token has 12 or more letters, digits, dots, dashes or underscores")
-    listed = [models] if isinstance(models, str | os.PathLike) else list(models)
-    loaded = _by_name([load(model, device=device) for model in listed or [SHIPPED]])
+    loaded = _by_name([load(model, device=device) for model in as_list(models) or [SHIPPED]])
     with _listen(host, port) as listener:
         address, port = listener.getsockname()[:2]
         bound = parse_address(address)
@@ -66,7 +64,7 @@ def _by_name(models: Sequence[Model]) -> Mapping[str, Model]:
     for model in models:
         assert model.path
         path = model.path.resolve()
-        name = base = path.parent.name if path.name == MODEL_FILE else path.stem
+        name = base = path.parent.name if path.stem == "model" else path.stem
         for number in range(2, len(models) + 1):
             name = f"{base}-{number}" if name in named else name
         named[name] = model

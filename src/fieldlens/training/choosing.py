@@ -11,7 +11,8 @@ from fieldlens.datasets.anchors import fit_anchors
 from fieldlens.datasets.preparing import TrainingData
 from fieldlens.datasets.sizing import choose_crop, choose_head_levels, choose_minutes, whole_frame
 from fieldlens.networks.coding import ANCHORS_PER_CELL
-from fieldlens.training.run_folder import SETTINGS, Run
+from fieldlens.runtime.model_file import SETTINGS
+from fieldlens.training.run_folder import Run
 from fieldlens.training.settings import Settings
 from fieldlens.training.starting import Start
 from fieldlens.zoo import Architecture, Recipe, Spec, look_up

@@ -14,12 +14,10 @@ from torch import Tensor
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import csv_rows, make_folder, replacing, write_atomically
 from fieldlens.core.stored import dump_versioned, parse_versioned
-from fieldlens.runtime.model_file import METADATA_KEY, MODEL_FILE
+from fieldlens.runtime.model_file import METADATA_KEY, MODEL_FILE, RUN_FORMAT_VERSION, SETTINGS
 from fieldlens.training.migration import upgrade_content, upgrade_tensor_name
 
-FORMAT_VERSION = 2
-
-SETTINGS, SPLIT, SCORES = "settings.json", "split.json", "scores.json"
+SPLIT, SCORES = "split.json", "scores.json"
 WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
 HISTORY, REPORT = "history.csv", "report.html"
 
@@ -82,7 +80,7 @@ class Run:
         return _parse((self.path / name).read_bytes(), self.path / name)[0]
 
     def write(self, name: str, content: dict[str, Any]) -> None:
-        write_atomically(self.path / name, dump_versioned(FORMAT_VERSION, content, indent=1))
+        write_atomically(self.path / name, dump_versioned(RUN_FORMAT_VERSION, content, indent=1))
 
     def save_history(self, rows: Sequence[Mapping[str, float]]) -> None:
         columns = list(dict.fromkeys(name for row in rows for name in row))
@@ -98,7 +96,7 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor], notes: dict[str, Any
     packed = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     with replacing(path) as draft:  # straight to the file: a large checkpoint has over a gigabyte
         try:
-            save_file(packed, draft, {METADATA_KEY: dump_versioned(FORMAT_VERSION, notes)})
+            save_file(packed, draft, {METADATA_KEY: dump_versioned(RUN_FORMAT_VERSION, notes)})
         except SafetensorError as error:
             raise OSError(str(error)) from None
 
@@ -116,5 +114,5 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 def _parse(text: str | bytes, source: Path) -> tuple[dict[str, Any], bool]:
     """The content in today's format, and whether it was stored in the first."""
-    content, version = parse_versioned(text, FORMAT_VERSION, source)
+    content, version = parse_versioned(text, RUN_FORMAT_VERSION, source)
     return upgrade_content(content) if version == 1 else content, version == 1

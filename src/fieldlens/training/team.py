@@ -4,15 +4,17 @@ The first leads: it alone reads and writes the run, validates and keeps the cloc
 need the images at the same paths, and no folder in common.
 """
 
+import atexit
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import distributed, nn
 from torch.nn.parallel import DistributedDataParallel
+
+from fieldlens.core.errors import TrainingError
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,10 @@ class Team:
         """Every process waits here, and gets the leader's `value`."""
         box = [value]
         if self.size > 1:
-            distributed.broadcast_object_list(box, device=torch.device("cpu"))
+            try:
+                distributed.broadcast_object_list(box, device=torch.device("cpu"))
+            except RuntimeError as error:
+                raise TrainingError("another process has stopped; its message says why") from error
         return box[0]
 
     def leaders_numbers(self, numbers: Sequence[float]) -> Sequence[float]:
@@ -54,19 +59,15 @@ def launched_team() -> Team:
     return Team(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
 
 
-@contextmanager
-def joining(team: Team, device: torch.device) -> Iterator[None]:
+def join(team: Team, device: torch.device) -> None:
+    """For the life of the process, since a group that is left cannot safely be formed again."""
     if team.size == 1 or distributed.is_initialized():
-        yield
         return
     if device.type == "cuda":
         torch.cuda.set_device(device)
     # The clock goes by Gloo, so that reading it never makes a GPU wait.
     distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
-    try:
-        yield
-    finally:
-        distributed.destroy_process_group()
+    atexit.register(distributed.destroy_process_group)
 
 
 def own_device(team: Team, device: str | None) -> str | None:

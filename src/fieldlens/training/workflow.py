@@ -13,7 +13,7 @@ from fieldlens.core.errors import InputError, TrainingError
 from fieldlens.core.files import PathLike
 from fieldlens.datasets.preparing import TrainingData, prepare_data
 from fieldlens.networks import DetectorNetwork
-from fieldlens.runtime.model_file import resolve_name
+from fieldlens.runtime.model_file import SETTINGS, resolve_name
 from fieldlens.training.batches import CropBatches
 from fieldlens.training.choosing import departures, fitted_to, new_settings, stored_settings
 from fieldlens.training.export import describe_model
@@ -21,10 +21,10 @@ from fieldlens.training.finishing import finish_run
 from fieldlens.training.hardware import Hardware, choose_hardware
 from fieldlens.training.learner import Learner
 from fieldlens.training.loop import Loop, Progress
-from fieldlens.training.run_folder import CHECKPOINT, SETTINGS, SPLIT, Run, load_tensors
+from fieldlens.training.run_folder import CHECKPOINT, SPLIT, Run, load_tensors
 from fieldlens.training.settings import Settings, read_toml
 from fieldlens.training.starting import Start, read_start, settle_backbone, starting_network
-from fieldlens.training.team import Team, joining, launched_team, own_device
+from fieldlens.training.team import Team, join, launched_team, own_device
 from fieldlens.training.validation import Validator
 from fieldlens.zoo.overrides import given, layered
 
@@ -69,12 +69,12 @@ def train(
     origin = str(resolve_name(start_from).resolve()) if start_from else None
     options = given(model=model, seed=seed, start_from=origin)
     hardware = choose_hardware(own_device(team, device))
-    with joining(team, hardware.device):
-        if team.leads:
-            _lead(_Job(run, data, hardware, team), options, changes, resume, overwrite)
-            team.from_leader(None)
-        else:
-            _assist(run, hardware, team)
+    join(team, hardware.device)
+    if team.leads:
+        _lead(_Job(run, data, hardware, team), options, changes, resume, overwrite)
+        team.from_leader(None)
+    else:
+        _assist(run, hardware, team)
     return run
 
 
@@ -123,7 +123,7 @@ def _lead(
             else:
                 start = start or (read_start(chosen.start_from) if chosen.start_from else None)
                 insists = "backbone_weights" in changes
-                chosen, learner = _begin(run, chosen, prepared, hardware, start, insists)
+                chosen, learner = _begin(job, chosen, prepared, start, insists)
                 # A long start-up, as on a huge data set, may take up to half of the budget.
                 delay = max(0.0, time.monotonic() - called_at - _FREE_START_UP_SECONDS)
                 progress = Progress(seconds=min(delay, 30 * (recipe.minutes or 0)))
@@ -152,18 +152,15 @@ def _assist(run: Run, hardware: Hardware, team: Team) -> None:
 
 
 def _begin(
-    run: Run,
-    settings: Settings,
-    data: TrainingData,
-    hardware: Hardware,
-    start: Start | None,
-    insists: bool,
+    job: _Job, settings: Settings, data: TrainingData, start: Start | None, insists: bool
 ) -> tuple[Settings, Learner]:
+    run, hardware = job.run, job.hardware
     spec, file = settle_backbone(settings.spec, start, insists)
     network = starting_network(spec.architecture, len(data.names), settings.seed, file, start)
     settings, learner = replace(settings, spec=spec), Learner(network, spec, hardware)
     run.clear()  # only now that nothing can refuse the new run
-    record = {"settings": settings.flat(), "data_digest": data.digest()}
+    where = str(Path(job.data).resolve())  # for `export` to score on
+    record = {"settings": settings.flat(), "data": where, "data_digest": data.digest()}
     run.write(SETTINGS, record | {"trained_before": start.trained_on if start else ()})
     splits = {"train": data.train, "val": data.val}
     run.write(SPLIT, {key: [sample.name for sample in part] for key, part in splits.items()})

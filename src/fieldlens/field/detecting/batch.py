@@ -90,7 +90,9 @@ def detect(
     with ExitStack() as opened:
         workers = opened.enter_context(connect(cluster)) if cluster else None
         make_folder(out)
-        journal = opened.enter_context(open_journal(out, model, ("detect", conf, scale, cell)))
+        journal = opened.enter_context(
+            open_journal(out, model, ("detect", conf, scale, cell, bool(drawn)))
+        )
         tables = opened.enter_context(Tables(out, model.names, bool(found.footage), on_line))
         job = PhotoJob(model, conf, scale, drawn, workers, device)
         samples = _in_photos(found, job, journal, tables, batch, keeps=bool(labels))

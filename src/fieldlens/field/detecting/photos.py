@@ -41,7 +41,7 @@ class Seen(NamedTuple):
 
 Outcome = tuple[Seen, bytes | None] | InputError
 """With the drawn picture."""
-Parcel = tuple[Path, bytes, float] | InputError
+Parcel = tuple[Path, bytes, float | None] | InputError
 """A photo on its way to a worker, with the scale to see it at."""
 
 
@@ -79,8 +79,8 @@ class PhotoJob:
                 journal.put(key, seen.as_lists())
                 yield seen
 
-    def _scale_of(self, photo: PhotoFile) -> float:
-        return self.scale or self.model.choose_scale(photo)
+    def _scale_of(self, photo: PhotoFile) -> float | None:
+        return self.scale or self.model.shared_scale(photo)
 
     def _here(self, paths: Sequence[Path]) -> Iterator[Outcome]:
         def finish(_index: int, photo: Any, found: Detections) -> Outcome:
@@ -98,8 +98,8 @@ class PhotoJob:
             except InputError as error:
                 return error
 
-        if not self.model.path:
-            raise InputError("a cluster needs a model that was loaded from a file")
+        if not self.model.path or self.model.path.suffix != ".onnx":
+            raise InputError("a cluster takes a run, or an ONNX file")
         parcels = map(parcel, paths)
         tasks = iter(lambda: list(islice(parcels, _PHOTOS_A_TASK)), [])
         gpus = int(self.device != "cpu")

@@ -56,7 +56,7 @@ class Tracker:
     def follow(self, footage: Footage) -> Iterator[tuple[Frame, Tracks]]:
         """Every frame with its tracks. Detection runs ahead on several threads."""
 
-        def detect(job: tuple[Frame, float]) -> tuple[Frame, Detections]:
+        def detect(job: tuple[Frame, float | None]) -> tuple[Frame, Detections]:
             return job[0], self._find(job[0].image, job[1])
 
         jobs = ((frame, self._find.scale_for_frame(frame.image)) for frame in footage)

@@ -1,0 +1,167 @@
+"""`export`: write a model in another form, if that form proves as accurate."""
+
+import logging
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from fieldlens.core.errors import InputError
+from fieldlens.core.files import PathLike, filling, make_folder, write_atomically
+from fieldlens.core.stored import parse_versioned
+from fieldlens.datasets import Sample, read_dataset
+from fieldlens.datasets.layout import find_layout
+from fieldlens.deployment.forms import WRITERS
+from fieldlens.deployment.quantising import quantised
+from fieldlens.deployment.timing import made_picture
+from fieldlens.evaluation import Scores, score
+from fieldlens.evaluation.evaluator import detect_samples, with_classes_of
+from fieldlens.runtime import Model, load
+from fieldlens.runtime.model_file import MODEL_FILE, RUN_FORMAT_VERSION, SETTINGS, locate_model
+
+log = logging.getLogger(__name__)
+
+MOST_LOSS = 0.01
+"""Of AP50-95."""
+_SCORED_IMAGES = 300
+_SCORE_TOLERANCE, _BOX_TOLERANCE = 0.05, 0.05
+
+
+@dataclass(frozen=True)
+class Export:
+    path: Path
+    engine: str
+    images: int = 0
+    """Those that it was scored on. With none, its raw outputs were compared on a made picture."""
+    ap50_95: float | None = None
+    float_ap50_95: float | None = None
+
+
+def export(
+    model: PathLike,
+    out: PathLike,
+    *,
+    format: str = "onnx",
+    int8: bool = False,
+    data: PathLike | None = None,
+) -> Export:
+    """Write a file for "onnx", or a folder for "openvino" or "ncnn". Nothing is written over.
+
+    It is scored beside the float model on the validation images of `data`, by default the run's
+    own, and refused if it loses more than 0.01 AP50-95. `int8` is calibrated on training images.
+    """
+    target = Path(out)
+    _check_request(target, format, int8)
+    if locate_model(model).suffix != ".onnx":
+        raise InputError(f"{model}: is an export already; give its run")
+    original = load(model, engine="onnxruntime")
+    assert original.path
+    graph = onnx.load(original.path)
+    if original.info.architecture == "ultralytics" or any(
+        node.op_type == "QuantizeLinear" for node in graph.graph.node
+    ):
+        raise InputError(f"{model}: only a float model that fieldlens trained can be exported")
+    data = data or _data_of_run(original.path)
+    if int8 and not data:
+        raise InputError("--int8 needs labelled photos to be calibrated and scored on; give --data")
+    calibration, scored = _split(original, data) if data else ((), ())
+
+    with tempfile.TemporaryDirectory() as name:
+        make_folder(first := Path(name, "first"))
+        graph = quantised(original, calibration, Path(name)) if int8 else graph
+        written = WRITERS[format](graph, original.info, first)
+        trial = load(written)
+        result = Export(target, trial.engine)
+        if scored:
+            before, after = _scores(original, scored), _scores(trial, scored)
+            result = replace(_judged(result, before, after), images=len(scored))
+            if int8 and not original.info.sizes.any_distance:  # rounding shifts the scores a little
+                make_folder(second := Path(name, "second"))
+                info = replace(original.info, threshold=after.threshold)
+                written = WRITERS[format](graph, info, second)
+        else:
+            _compare_outputs(original, trial)
+        _deliver(written, target)
+    return result
+
+
+def _check_request(target: Path, form: str, int8: bool) -> None:
+    if form not in WRITERS:
+        raise InputError(f"no format {form!r}; choose from {', '.join(WRITERS)}")
+    if form == "ncnn" and int8:
+        raise InputError("--int8 is for onnx and openvino; ncnn's Python package cannot calibrate")
+    if form == "onnx" and target.suffix != ".onnx":
+        raise InputError(f"{target}: the name of an ONNX file ends in .onnx")
+    if target.is_file() or any(target.glob("[!.]*")):
+        raise InputError(f"{target}: already exists; choose another --out")
+
+
+def _data_of_run(model_file: Path) -> Path | None:
+    settings = model_file.with_name(SETTINGS)
+    if model_file.name != MODEL_FILE or not settings.exists():
+        return None
+    data = parse_versioned(settings.read_bytes(), RUN_FORMAT_VERSION, settings)[0].get("data")
+    return Path(data) if data and Path(data).exists() else None
+
+
+def _split(model: Model, data: PathLike) -> tuple[Sequence[Sample], Sequence[Sample]]:
+    """The images to calibrate on, and those to score on. A test split is never read."""
+    layout = find_layout(data)
+    dataset = with_classes_of(model, read_dataset(layout, ("train", "val")), layout)
+    validated_on, trained_on = set(model.info.validated_on), set(model.info.trained_on)
+    unseen = [sample for sample in dataset.samples if sample.fingerprint not in trained_on]
+    scored = (
+        [sample for sample in unseen if sample.fingerprint in validated_on]
+        or [sample for sample in unseen if sample.split == "val"]
+        or unseen[::2]
+    )[:_SCORED_IMAGES]
+    held_out = set(scored)
+    calibration = [sample for sample in dataset.split("train") if sample not in held_out]
+    if not (calibration and any(len(sample.boxes) for sample in scored)):
+        raise InputError(
+            f"{data}: needs training images, and labelled ones that the model has not learnt"
+        )
+    return calibration, scored
+
+
+def _scores(model: Model, samples: Sequence[Sample]) -> Scores:
+    found, _ = detect_samples(model, samples)
+    return score(list(found), list(found.values()), model.names)
+
+
+def _judged(result: Export, before: Scores, after: Scores) -> Export:
+    own, best = after.overall.ap50_95 or 0.0, before.overall.ap50_95 or 0.0
+    if own < best - MOST_LOSS:
+        raise InputError(
+            f"not exported: on {len(after.outcomes)} images its AP50-95 is {own:.3f}, more than "
+            f"{MOST_LOSS} under the float model's {best:.3f}"
+        )
+    return replace(result, ap50_95=own, float_ap50_95=best)
+
+
+def _compare_outputs(original: Model, trial: Model) -> None:
+    side = max(trial.info.stride, 256 // trial.info.stride * trial.info.stride)
+    batch = made_picture((side, side))[None]
+    (boxes, scores), (own_boxes, own_scores) = original.network(batch), trial.network(batch)
+    is_same = own_scores.shape == scores.shape and own_boxes.shape == boxes.shape
+    # Sorted, since proposals of almost equal scores may change places.
+    for ours, theirs, tolerance in (
+        (own_scores, scores, _SCORE_TOLERANCE),
+        (own_boxes, boxes, _BOX_TOLERANCE * side),
+    ):
+        is_same = is_same and np.allclose(np.sort(ours, 0), np.sort(theirs, 0), 0.05, tolerance)
+    if not is_same:
+        raise InputError("not exported: this form does not compute what the float model does")
+
+
+def _deliver(written: Path, target: Path) -> None:
+    if written.is_file():
+        make_folder(target.parent)
+        write_atomically(target, written.read_bytes())
+    else:
+        with filling(target) as draft:
+            shutil.copytree(written, draft, dirs_exist_ok=True)

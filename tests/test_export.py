@@ -1,0 +1,88 @@
+"""Other forms of a model: each is checked, and loads."""
+
+import json
+import shutil
+
+import onnx
+import pytest
+from builders import write
+
+import fieldlens
+from fieldlens import InputError
+from fieldlens.core.boxes import iou
+from fieldlens.deployment import exporting, forms
+
+
+@pytest.mark.parametrize(
+    ("form", "int8", "engine"),
+    [
+        ("onnx", False, ""),
+        ("onnx", True, ""),
+        ("openvino", False, "OpenVINO"),
+        ("openvino", True, "OpenVINO int8"),
+        ("ncnn", False, "ncnn"),
+    ],
+)
+def test_every_form_is_scored_loads_and_finds_the_same(
+    run, model, orchard, tmp_path, monkeypatch, form, int8, engine
+):
+    # Four validation images are too few to tell 0.01.
+    monkeypatch.setattr(exporting, "MOST_LOSS", 0.08)
+    out = tmp_path / "梨" / ("a.onnx" if form == "onnx" else "a")
+    result = fieldlens.export(run, out, format=form, int8=int8)
+    assert (result.images, engine in result.engine) == (4, True)
+    assert result.float_ap50_95 == pytest.approx(run.scores["ap50_95"], abs=0.03)
+    exported, photo = fieldlens.load(out), orchard / "test/images/test004.jpg"
+    expected, found = model(photo, conf=0.5), exported(photo, conf=0.3)
+    assert len(expected) > 2
+    assert iou(expected.xyxy, found.xyxy).max(axis=1).min() > 0.8
+    assert (exported.names, exported.info.trained_on) == (model.names, model.info.trained_on)
+    assert fieldlens.detect(orchard / "test", out, tmp_path / "found", scale=1.5).images == 8
+
+
+def test_int8_rounds_the_layers_and_not_the_boxes_or_scores(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(exporting, "MOST_LOSS", 1)
+    nodes = list(onnx.load(fieldlens.export(run, tmp_path / "a.onnx", int8=True).path).graph.node)
+    makers = {name: node.op_type for node in nodes for name in node.output}
+    convolutions = [node for node in nodes if node.op_type == "Conv"]
+    assert {makers[name] for node in convolutions for name in node.input} == {"DequantizeLinear"}
+    decoded = set(convolutions[-1].output) | set(convolutions[-2].output)
+    for node in nodes:
+        if decoded.intersection(node.input):
+            assert node.op_type != "QuantizeLinear"
+            decoded.update(node.output)
+    assert {"boxes", "scores"} <= decoded
+    with pytest.raises(InputError, match="only a float model"):
+        fieldlens.export(tmp_path / "a.onnx", tmp_path / "b.onnx")
+
+
+@pytest.mark.parametrize("has_data", [True, False])
+def test_a_form_that_computes_something_else_is_refused(run, tmp_path, monkeypatch, has_data):
+    def write_wrongly(graph, info, folder):
+        next(node for node in graph.graph.node if node.op_type == "Sub").op_type = "Add"
+        return forms.write_onnx(graph, info, folder)
+
+    source = run if has_data else shutil.copy(run.model_file, tmp_path)
+    assert fieldlens.export(source, tmp_path / "right.onnx").images == 4 * has_data
+    monkeypatch.setitem(forms.WRITERS, "onnx", write_wrongly)
+    with pytest.raises(InputError, match="not exported"):
+        fieldlens.export(source, tmp_path / "wrong.onnx")
+    assert not (tmp_path / "wrong.onnx").exists()
+
+
+@pytest.mark.parametrize("form", ["openvino", "ncnn"])
+def test_an_export_with_a_part_missing_says_so(cli, tmp_path, form):
+    assert cli("export", "fruit", "--format", form, "--out", tmp_path)[0] == 0
+    assert "already exists" in cli("export", "fruit", "--format", form, "--out", tmp_path)[2]
+    write(tmp_path / "model.bin", "cut")
+    with pytest.raises(InputError, match="damaged"):
+        fieldlens.load(tmp_path)
+
+
+def test_bench_times_each_engine_of_each_model(cli, run, orchard, tmp_path):
+    fieldlens.export("fruit", tmp_path, format="ncnn")
+    options = "--model", run.path, "--model", tmp_path, "--seconds=0.1"
+    timings = json.loads(cli("bench", orchard / "test/images", *options, "--json")[1])
+    assert [one["engine"].split()[0] for one in timings][-2:] == ["ONNX", "ncnn"]
+    assert all(0 < one["median_ms"] <= one["p99_ms"] for one in timings)
+    assert "fruit" in cli("bench", "--seconds=0.1")[1]
