@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -79,6 +80,22 @@ def smoke_run(data: Path, run: Path, **settings: object) -> dict[str, float]:
     result = train_ours(data, run, seed=0, **settings)
     last_row = (run / "history.csv").read_text().splitlines()[-1]
     return result | {"steps": int(last_row.split(",")[0]), "cores": usable_cores()}
+
+
+def exported_forms(data: Path, run: Path) -> dict[str, Any]:
+    """Each form's test score on its default engine, and its times on every engine."""
+    with tempfile.TemporaryDirectory() as folder:
+        forms = {"float": run}
+        for name, form, int8 in (("int8.onnx", "onnx", True), ("ncnn", "ncnn", False)):
+            forms[name] = fieldlens.export(
+                run, Path(folder, name), format=form, int8=int8, data=data
+            ).path
+        timings = fieldlens.bench(forms.values(), data / "test/images", seconds=4)
+        return {
+            name: {"ap50_95": figures(fieldlens.evaluate(data, path).scores)["ap50_95"]}
+            | {t.engine: [t.median_ms, t.p99_ms] for t in timings if t.model == str(path)}
+            for name, path in forms.items()
+        }
 
 
 def two_processes(data: Path, run: Path) -> dict[str, Any]:
@@ -210,6 +227,7 @@ def field_jobs(data: Path, work: Path, peer: Path) -> dict[str, Callable[[], dic
         "long-video": partial(field_scale.long_videos, *pear),
         "mosaic-detect": partial(field_scale.large_mosaics, *pear, "detect"),
         "mosaic-weeds": partial(field_scale.large_mosaics, *cauliflower, "weeds"),
+        "exports-pear": partial(exported_forms, *pear),
         "two-processes": partial(two_processes, data / "pear", work / "two-processes"),
         "fruit-learnt": partial(fruit.on_learnt_kinds, data),
         "fruit-left-out": partial(fruit.on_the_left_out_kind, data, left_out),

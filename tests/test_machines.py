@@ -166,6 +166,13 @@ def test_a_study_on_a_cluster_gives_the_same_weights_though_a_worker_dies(
     assert (tmp_path / "there/table.html").exists()
 
 
+@pytest.mark.usefixtures("cluster")
+def test_an_address_where_no_cluster_is_gets_a_refusal(cli, orchard, tmp_path):
+    options = "--out", tmp_path / "out", "--cluster", f"127.0.0.1:{free_port()}"
+    status, _, messages = cli("detect", orchard, *options)
+    assert (status, "cannot join" in messages, (tmp_path / "out").exists()) == (2, True, False)
+
+
 def test_a_mistake_on_a_worker_comes_back_as_it_is(cluster):
     def refuse(shared, item):
         raise fieldlens.InputError(f"{shared} {item}")

@@ -2,10 +2,12 @@
 
 import logging
 import os
+import socket
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from fieldlens.core.errors import InputError, needs_extra
 
@@ -60,11 +62,21 @@ def connect(address: str) -> Iterator[Cluster]:
     was_connected = ray.is_initialized()
     try:
         if not was_connected:
+            _knock(address, ray)
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-    except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(f"{address}: cannot join a Ray cluster there ({error})") from None
     try:
         yield Cluster(ray)
     finally:
         if not was_connected:
             ray.shutdown()
+
+
+def _knock(address: str, ray: Any) -> None:
+    """Ray would try a wrong address for many minutes."""
+    place = urlsplit(address if "://" in address else f"//{address}")
+    if place.port:
+        is_here = place.hostname in ("localhost", "127.0.0.1") and not place.scheme
+        host = ray.util.get_node_ip_address() if is_here else place.hostname  # as Ray takes it
+        socket.create_connection((host, place.port), timeout=10).close()

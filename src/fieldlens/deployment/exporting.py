@@ -74,7 +74,12 @@ def export(
         make_folder(first := Path(name, "first"))
         graph = quantised(original, calibration, Path(name)) if int8 else graph
         written = WRITERS[format](graph, original.info, first)
-        trial = load(written)
+        try:
+            trial = load(written)
+        except InputError:
+            raise InputError(
+                f"{model}: has a layer that {format} lacks; use another format"
+            ) from None
         result = Export(target, trial.engine)
         if scored:
             before, after = _scores(original, scored), _scores(trial, scored)
