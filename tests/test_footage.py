@@ -57,11 +57,15 @@ def test_frames_are_taken_in_the_order_of_their_numbers(tmp_path):
         fieldlens.count(tmp_path, find_discs)
 
 
-def test_photos_that_do_not_overlap_are_doubted(tmp_path, caplog):
+def test_photos_that_do_not_overlap_get_no_count(tmp_path, caplog):
     for seed in range(4):
         Image.fromarray(texture((320, 240), seed)).save(tmp_path / f"{seed}.png")
     assert fieldlens.count(tmp_path, find_discs).unplaced_frames == 3
-    assert "must overlap" in caplog.text
+    assert "could not be told" in caplog.text
+    for seed in range(4):
+        Image.fromarray(row(seed=seed)[0][:, :320]).save(tmp_path / f"{seed}.png")
+    with pytest.raises(InputError, match="3 of 4 frames do not overlap"):
+        fieldlens.count(tmp_path, find_discs)
 
 
 @pytest.mark.parametrize("suffix", [".avi", ".mkv", ".mp4"])

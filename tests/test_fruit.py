@@ -46,6 +46,9 @@ def test_it_is_the_default_whatever_is_called_fruit_here(cli, run, tmp_path, mon
     assert cli("detect", "fruit", "--out", "found")[0] == 0
     assert int(read_csv(tmp_path / "found/counts.csv")[0]["fruit"]) > 0
     assert fieldlens.load("fruit").names == ["fruit"]
+    shutil.copy(run.path / "settings.json", "fruit")
+    with pytest.raises(fieldlens.InputError, match="training stopped"):
+        fieldlens.load("fruit")
     shutil.copy(run.model_file, "fruit")
     assert (fieldlens.load("fruit").names, fieldlens.load().names) == (["apple", "pear"], ["fruit"])
 

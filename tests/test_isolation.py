@@ -9,6 +9,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from scenery import texture, write_video
 
 TRAINING_STACK = ["torch", "timm", "matplotlib", "onnx", "safetensors", "filelock"]
 BASE = [*TRAINING_STACK, "fastapi", "ncnn", "rasterio", "ray", "scipy"]
@@ -111,7 +112,8 @@ def test_the_base_install_evaluates_and_says_how_to_train(fresh, run, orchard, t
     weeds = "weeds", orchard / "test", "--model", run.path, "--out", tmp_path / "weeds"
     assert fresh(*weeds, absent=TRAINING_STACK).returncode == 0
     assert fresh("detect", orchard / "test", "--out", tmp_path / "f", absent=BASE).returncode == 0
-    assert fresh("count", orchard / "test/images", absent=BASE).returncode == 0
+    video = write_video(tmp_path / "a.mp4", [texture((96, 64))] * 3)
+    assert fresh("count", video, absent=BASE).returncode == 0
     assert fresh("bench", "--seconds=0.01", absent=BASE).returncode == 0
     assert 'pip install ".[serve]"' in fresh("serve", absent=BASE).stderr
     assert fresh("augment", orchard, "--out", tmp_path / "a", absent=TRAINING_STACK).returncode == 0

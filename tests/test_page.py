@@ -152,7 +152,7 @@ def test_a_turned_20_megapixel_photo_zooms_about_the_pointer(visit, photos, tmp_
     box = page.locator("#viewer rect").first
     before, pointer = box.bounding_box(), on_screen(page, 2000, 1500, width=5000)
     page.mouse.move(*pointer)
-    page.mouse.wheel(0, -1000)
+    page.mouse.wheel(0, -1300)
     expect(page.locator(".layers")).to_have_attribute("style", re.compile(r"matrix\([1-9]"))
     assert on_screen(page, 2000, 1500, width=5000) == pytest.approx(pointer, abs=10)
     x, y = (float(box.get_attribute(key)) for key in "xy")

@@ -52,8 +52,8 @@ def count(
     """Count in a video file, a folder of frames, a camera or a stream.
 
     `out` gets `tracks.csv`, `objects.csv`, `count.json` and, with `video`, a drawn copy. A live
-    source is counted for `seconds`, or until Ctrl-C. A video that is cut short raises `InputError`,
-    after those files are written for the part that was read.
+    source is counted for `seconds`, or until Ctrl-C. A video that is cut short, or whose frames do
+    not overlap, raises `InputError` after those files are written.
     """
     footage, folder = open_footage(source, seconds), Path(out) if out else None
     if video and not folder:
@@ -76,6 +76,11 @@ def count(
             if not tracker.frames:
                 raise
             damage = error
+        if not damage and tracker.cuts > max(1, _DOUBTFUL_SHARE * tracker.frames):
+            damage = InputError(
+                f"{tracker.cuts} of {tracker.frames} frames do not overlap the one before (for "
+                f"separate photos, use `fieldlens detect`)"
+            )
         is_whole = not damage and not (isinstance(footage, LiveFeed) and footage.outages)
         result = Count(
             tracker.total, tracker.counts, tracker.frames, tracker.unplaced_frames, is_whole
@@ -87,7 +92,7 @@ def count(
     if result.unplaced_frames > _DOUBTFUL_SHARE * result.frames:
         log.warning(
             f"the camera's motion could not be told in {result.unplaced_frames} of {result.frames} "
-            f"frames, so the count may be off; frames must overlap by more than half"
+            f"frames, so the count may be off"
         )
     return result
 
@@ -98,9 +103,8 @@ def _claim_folder(folder: Path, source: Source) -> None:
     if is_source or (any(path.exists() for path in ours) and not (folder / _SUMMARY).exists()):
         raise InputError(f"{folder}: holds files that the results could replace; change --out")
     make_folder(folder)
-    if not (
-        folder / _SUMMARY
-    ).exists():  # it marks the folder as ours, even if the count is stopped
+    # It marks the folder as ours, even if the count is stopped.
+    if not (folder / _SUMMARY).exists():
         write_atomically(folder / _SUMMARY, json.dumps({"complete": False}))
 
 

@@ -55,9 +55,9 @@ class ModelInfo:
 
 def resolve_name(model: PathLike | None) -> Path:
     """The shipped model for None and, unless the user has a run of that name, for its name."""
-    if model is None or (str(model) == SHIPPED.name and not Path(model, MODEL_FILE).exists()):
-        return SHIPPED
-    return Path(model)
+    marks = SETTINGS, MODEL_FILE, OPENVINO_FILE, NCNN_FILE
+    is_name = str(model) == SHIPPED.name and not any(Path(SHIPPED.name, m).exists() for m in marks)
+    return SHIPPED if model is None or is_name else Path(model)
 
 
 def locate_model(model: PathLike | None) -> Path:

@@ -36,7 +36,9 @@ def match(
 
     fit, inside = _overlaps(_grown(found[rows], slack[tracks]), reach[columns])
     # The part that a leaf or the frame's edge shows lies inside the whole, however small it is.
-    is_match = (fit > _MATCH_IOU) | (inside > _PART_INSIDE)
+    margins = slack[tracks, None] * (-1, -1, 1, 1)
+    _, as_seen = _overlaps(found[rows] + margins, clip(expected[tracks], window) + margins)
+    is_match = (fit > _MATCH_IOU) | (np.maximum(inside, as_seen) > _PART_INSIDE)
     # A faint twin must not take an object from a confident box, nor a new track from an old.
     order = np.argsort(-(fit + 0.2 * is_confident[rows] + 0.3 * standing[tracks]), kind="stable")
     order = order[is_match[order]]

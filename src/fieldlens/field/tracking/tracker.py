@@ -48,6 +48,9 @@ class Tracker:
         self.frames = 0
         self.unplaced_frames = 0
         """Those in which the camera's motion could not be told."""
+        self.cuts = 0
+        """Those of them in which most objects were new as well."""
+        self._last_id = 0
 
     def __call__(self, frame: ImageLike, *, bgr: bool = False) -> Tracks:
         image = as_photo(frame, bgr=bgr).pixels()
@@ -90,4 +93,7 @@ class Tracker:
         self.unplaced_frames += motion is None
         ids = self._link(found, motion, size_of(image), number)
         tracks = Tracks(found.xyxy, found.scores, found.class_ids, ids)
-        return tracks[tracks.scores >= self._threshold]
+        tracks = tracks[tracks.scores >= self._threshold]
+        self.cuts += motion is None and 2 * int((tracks.ids > self._last_id).sum()) > len(tracks)
+        self._last_id = int(tracks.ids.max(initial=self._last_id))
+        return tracks
