@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fieldlens.core.boxes import area, as_boxes, clip, iou
-from fieldlens.core.plan import plan_tiles
+from fieldlens.core.plan import Sizes, plan_tiles, plan_views
 from fieldlens.runtime.tiling import detect_in_tiles
 
 SIZE = 700, 500
@@ -75,3 +75,9 @@ def test_tiles_cover_the_image_and_overlap(width, height, tile, overlap):
     assert set(rights - lefts) == {rights[0]}
     assert rights[0] <= tile
     assert (rights[:-1] - lefts[1:] >= min(overlap, tile // 2)).all()
+
+
+@pytest.mark.parametrize(("whole_tiles", "tiles"), [(False, 1), (True, 2)])
+def test_a_720p_frame_is_one_tile_unless_the_model_needs_its_window(whole_tiles, tiles):
+    sizes = Sizes(1.0, 640, (640, 640), False, 40, 96, whole_tiles=whole_tiles)
+    assert len(plan_views((1280, 720), sizes)[0].tiles) == tiles

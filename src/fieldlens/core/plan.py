@@ -101,7 +101,10 @@ def plan_views(size: Size, sizes: Sizes, scale: float | None = None) -> list[Vie
     views = []
     for factor in (scale, scale / sizes.zoom_out)[: 1 + (sizes.zoom_out > 1)]:
         scaled = sizes.working_size(size, factor)
-        views.append(View(scaled, plan_tiles(scaled, sizes.tile, sizes.reach, sizes.whole_tiles)))
+        # A frame such as 1280x720 has fewer pixels than a tile, and is spared the overlap.
+        is_small = sizes.adapts and not sizes.whole_tiles and math.prod(scaled) <= sizes.tile**2
+        tile = max(scaled) if is_small else sizes.tile
+        views.append(View(scaled, plan_tiles(scaled, tile, sizes.reach, sizes.whole_tiles)))
     return views
 
 
