@@ -12,7 +12,7 @@ import fieldlens
 from fieldlens.datasets import Dataset, Sample
 from fieldlens.datasets.exporting import write_dataset
 from fieldlens.datasets.preparing import prepare_data
-from fieldlens.training.export import save_model
+from fieldlens.deployment.forms import save_model
 from fieldlens.training.run_folder import WEIGHTS
 
 KINDS = "pear", "apple", "tomato"

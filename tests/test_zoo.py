@@ -10,11 +10,12 @@ from builders import CPU, narrow, targets
 
 from fieldlens import InputError, list_models
 from fieldlens.datasets.preparing import prepare_data
+from fieldlens.deployment.forms import save_model
 from fieldlens.networks import Deployed, DetectorNetwork
 from fieldlens.networks.cost import measure_cost
 from fieldlens.runtime import load
 from fieldlens.runtime.engines import open_engine
-from fieldlens.training.export import describe_model, save_model, to_onnx
+from fieldlens.training.export import describe_model, to_onnx
 from fieldlens.training.learner import Learner
 from fieldlens.training.run_folder import load_tensors, save_tensors
 from fieldlens.training.schedule import Moment

@@ -1,6 +1,5 @@
 """`export`: write a model in another form, if that form proves as accurate."""
 
-import logging
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -22,8 +21,6 @@ from fieldlens.evaluation import Scores, score
 from fieldlens.evaluation.evaluator import detect_samples, with_classes_of
 from fieldlens.runtime import Model, load
 from fieldlens.runtime.model_file import MODEL_FILE, RUN_FORMAT_VERSION, SETTINGS, locate_model
-
-log = logging.getLogger(__name__)
 
 MOST_LOSS = 0.01
 """Of AP50-95."""

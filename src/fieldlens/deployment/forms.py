@@ -9,6 +9,7 @@ import onnx
 from onnx import numpy_helper
 
 from fieldlens.core.errors import InputError, needs_extra
+from fieldlens.core.files import write_atomically
 from fieldlens.datasets.sizing import whole_frame
 from fieldlens.runtime.engines import import_openvino
 from fieldlens.runtime.model_file import (
@@ -23,9 +24,13 @@ _LARGEST_NCNN_WINDOW = 640
 _NO_AXES = "-23303=0"
 
 
-def write_onnx(graph: onnx.ModelProto, info: ModelInfo, folder: Path) -> Path:
+def save_model(graph: onnx.ModelProto, info: ModelInfo, path: Path) -> None:
     onnx.helper.set_model_props(graph, {METADATA_KEY: info.to_json()})
-    (folder / MODEL_FILE).write_bytes(graph.SerializeToString())
+    write_atomically(path, graph.SerializeToString())
+
+
+def write_onnx(graph: onnx.ModelProto, info: ModelInfo, folder: Path) -> Path:
+    save_model(graph, info, folder / MODEL_FILE)
     return folder / MODEL_FILE
 
 

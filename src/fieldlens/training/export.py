@@ -5,16 +5,14 @@ import io
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import onnx
 import torch
 
-from fieldlens.core.files import write_atomically
 from fieldlens.core.suppression import Suppression
 from fieldlens.datasets.preparing import TrainingData
 from fieldlens.networks import Deployed, DetectorNetwork
-from fieldlens.runtime.model_file import METADATA_KEY, ModelInfo
+from fieldlens.runtime.model_file import ModelInfo
 from fieldlens.training.settings import Settings
 from fieldlens.zoo.specs import TORCHVISION_HEADS
 
@@ -60,8 +58,3 @@ def to_onnx(network: DetectorNetwork, window: int) -> onnx.ModelProto:
             dynamo=False,
         )
     return onnx.load_from_string(buffer.getvalue())
-
-
-def save_model(graph: onnx.ModelProto, info: ModelInfo, path: Path) -> None:
-    onnx.helper.set_model_props(graph, {METADATA_KEY: info.to_json()})
-    write_atomically(path, graph.SerializeToString())

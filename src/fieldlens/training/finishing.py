@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from fieldlens.core.files import write_atomically
 from fieldlens.core.parallel import usable_cores
 from fieldlens.datasets.preparing import TrainingData
+from fieldlens.deployment.forms import save_model
 from fieldlens.evaluation import score
 from fieldlens.evaluation.evaluator import detect_samples
 from fieldlens.networks import DetectorNetwork
@@ -13,7 +14,7 @@ from fieldlens.reports import training_report
 from fieldlens.runtime import load
 from fieldlens.runtime.model_file import ModelInfo
 from fieldlens.training.choosing import departures
-from fieldlens.training.export import save_model, to_onnx
+from fieldlens.training.export import to_onnx
 from fieldlens.training.run_folder import CHECKPOINT, SCORES, WEIGHTS, Run, save_tensors
 from fieldlens.training.settings import Settings
 from fieldlens.zoo.overrides import format_setting
