@@ -30,6 +30,7 @@ def orchard(tmp_path_factory):
 def run(orchard, tmp_path_factory):
     """A model that has really learnt the drawn fruit, with no download."""
     changes = {"backbone_weights": "random", "crop": 128, "learning_rate": 0.006, "patience": 1}
+    changes["int8"] = False  # on four validation images, chance would decide which form is tested
     out = tmp_path_factory.mktemp("runs") / "fruit"
     return fieldlens.train(orchard, out, epochs=25, batch=8, settings=changes, device="cpu")
 

@@ -10,7 +10,7 @@ from builders import write
 import fieldlens
 from fieldlens import InputError
 from fieldlens.core.boxes import iou
-from fieldlens.deployment import exporting, forms
+from fieldlens.deployment import forms, scoring
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,7 @@ def test_every_form_is_scored_loads_and_finds_the_same(
     run, model, orchard, tmp_path, monkeypatch, form, int8, engine
 ):
     # Four validation images are too few to tell 0.01.
-    monkeypatch.setattr(exporting, "MOST_LOSS", 0.08)
+    monkeypatch.setattr(scoring, "MOST_LOSS", 0.08)
     out = tmp_path / "梨" / ("a.onnx" if form == "onnx" else "a")
     result = fieldlens.export(run, out, format=form, int8=int8)
     assert (result.images, engine in result.engine) == (4, True)
@@ -41,12 +41,14 @@ def test_every_form_is_scored_loads_and_finds_the_same(
 
 
 def test_int8_rounds_the_layers_and_not_the_boxes_or_scores(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(exporting, "MOST_LOSS", 1)
+    monkeypatch.setattr(scoring, "MOST_LOSS", 1)
     nodes = list(onnx.load(fieldlens.export(run, tmp_path / "a.onnx", int8=True).path).graph.node)
     makers = {name: node.op_type for node in nodes for name in node.output}
     convolutions = [node for node in nodes if node.op_type == "Conv"]
-    assert {makers[name] for node in convolutions for name in node.input} == {"DequantizeLinear"}
-    decoded = set(convolutions[-1].output) | set(convolutions[-2].output)
+    last = [node for node in convolutions if "_outputs" in node.input[1]]
+    rounded = {makers[name] for node in convolutions if node not in last for name in node.input}
+    assert rounded == {"DequantizeLinear"}
+    decoded = {node.input[0] for node in last}
     for node in nodes:
         if decoded.intersection(node.input):
             assert node.op_type != "QuantizeLinear"
@@ -86,3 +88,25 @@ def test_bench_times_each_engine_of_each_model(cli, run, orchard, tmp_path):
     assert [one["engine"].split()[0] for one in timings][-2:] == ["ONNX", "ncnn"]
     assert all(0 < one["median_ms"] <= one["p99_ms"] for one in timings)
     assert "fruit" in cli("bench", "--seconds=0.1")[1]
+
+
+@pytest.mark.parametrize("most_loss", [1, -1], ids=["passes", "refused"])
+def test_a_run_opens_in_int8_only_if_that_passed(run, orchard, tmp_path, monkeypatch, most_loss):
+    monkeypatch.setattr(scoring, "MOST_LOSS", most_loss)
+    again, settings = tmp_path / "again", {"crop": 128, "learning_rate": 1e-5, "int8": True}
+    write(again / "settings.json", "{}")
+    write(again / "model-int8.onnx", "that of the run that is replaced")
+    again = fieldlens.train(
+        orchard, again, steps=1, start_from=run, settings=settings, overwrite=True, device="cpu"
+    )
+    loaded, passes = fieldlens.load(again), most_loss > 0
+    operators = {node.op_type for node in onnx.load(loaded.path).graph.node}
+    assert ("QuantizeLinear" in operators) == passes
+    assert fieldlens.load(again.model_file).path == again.model_file
+    # The run's figures are those of the form that runs.
+    scored = fieldlens.evaluate(orchard, again, split="val").scores.as_json()
+    assert scored["ap50_95"] == pytest.approx(again.scores["ap50_95"], abs=1e-4)
+    assert loaded.threshold == again.scores["threshold"]
+    assert len({timing.model for timing in fieldlens.bench(again, seconds=0.01)}) == 1 + passes
+    monkeypatch.setattr(scoring, "MOST_LOSS", 0.08)
+    assert fieldlens.export(again, tmp_path / "float.onnx").images

@@ -123,7 +123,7 @@ def test_minutes_anneal_and_resume_for_the_rest(orchard, tmp_path, fail_at, monk
         train(orchard, tmp_path, minutes=1)
     train(orchard, tmp_path, minutes=1, resume=True)
     rates = [float(row["learning_rate"]) for row in read_csv(tmp_path / "history.csv")]
-    assert len(steps) == 60
+    assert len(steps) == 60 - 4  # the rest is kept for INT8
     assert rates[-1] < max(rates) / 10
 
 

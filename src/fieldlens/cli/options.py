@@ -28,7 +28,7 @@ Scale = Annotated[float | None, Option(help="Resize photos by this; by default i
 Model = Annotated[
     Path | None, Option(help="A run folder or a model file; by default the shipped fruit.")
 ]
-RunsOn = Annotated[str, Option(help="cpu, cuda or cuda:N.")]
+RunsOn = Annotated[str, Option(help="cpu, cuda or tensorrt; add :N for one of several cards.")]
 Threads = Annotated[int | None, Option(help="Inference threads; by default one a core.")]
 Cluster = Annotated[str | None, Option(help="The address of a Ray cluster to do the work.")]
 Crop = Annotated[list[str] | None, Option(help="A class to protect; repeatable.")]

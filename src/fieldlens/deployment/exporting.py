@@ -16,14 +16,12 @@ from fieldlens.datasets import Sample, read_dataset
 from fieldlens.datasets.layout import find_layout
 from fieldlens.deployment.forms import WRITERS
 from fieldlens.deployment.quantising import quantised
+from fieldlens.deployment.scoring import accuracy, score_model, shortfall
 from fieldlens.deployment.timing import made_picture
-from fieldlens.evaluation import Scores, score
-from fieldlens.evaluation.evaluator import detect_samples, with_classes_of
+from fieldlens.evaluation.evaluator import with_classes_of
 from fieldlens.runtime import Model, load
 from fieldlens.runtime.model_file import MODEL_FILE, RUN_FORMAT_VERSION, SETTINGS, locate_model
 
-MOST_LOSS = 0.01
-"""Of AP50-95."""
 _SCORED_IMAGES = 300
 _SCORE_TOLERANCE, _BOX_TOLERANCE = 0.05, 0.05
 
@@ -53,23 +51,21 @@ def export(
     """
     target = Path(out)
     _check_request(target, format, int8)
-    if locate_model(model).suffix != ".onnx":
+    if (source := locate_model(model)).suffix != ".onnx":
         raise InputError(f"{model}: is an export already; give its run")
-    original = load(model, engine="onnxruntime")
-    assert original.path
-    graph = onnx.load(original.path)
+    original, graph = load(source, engine="onnxruntime"), onnx.load(source)
     if original.info.architecture == "ultralytics" or any(
         node.op_type == "QuantizeLinear" for node in graph.graph.node
     ):
         raise InputError(f"{model}: only a float model that fieldlens trained can be exported")
-    data = data or _data_of_run(original.path)
+    data = data or _data_of_run(source)
     if int8 and not data:
         raise InputError("--int8 needs labelled photos to be calibrated and scored on; give --data")
     calibration, scored = _split(original, data) if data else ((), ())
 
     with tempfile.TemporaryDirectory() as name:
         make_folder(first := Path(name, "first"))
-        graph = quantised(original, calibration, Path(name)) if int8 else graph
+        graph = quantised(graph, original, calibration) if int8 else graph
         written = WRITERS[format](graph, original.info, first)
         try:
             trial = load(written)
@@ -79,8 +75,10 @@ def export(
             ) from None
         result = Export(target, trial.engine)
         if scored:
-            before, after = _scores(original, scored), _scores(trial, scored)
-            result = replace(_judged(result, before, after), images=len(scored))
+            before, after = score_model(original, scored), score_model(trial, scored)
+            if reason := shortfall(before, after):
+                raise InputError(f"not exported: {reason}")
+            result = Export(target, trial.engine, len(scored), accuracy(after), accuracy(before))
             if int8 and not original.info.sizes.any_distance:  # rounding shifts the scores a little
                 make_folder(second := Path(name, "second"))
                 info = replace(original.info, threshold=after.threshold)
@@ -128,21 +126,6 @@ def _split(model: Model, data: PathLike) -> tuple[Sequence[Sample], Sequence[Sam
             f"{data}: needs training images, and labelled ones that the model has not learnt"
         )
     return calibration, scored
-
-
-def _scores(model: Model, samples: Sequence[Sample]) -> Scores:
-    found, _ = detect_samples(model, samples)
-    return score(list(found), list(found.values()), model.names)
-
-
-def _judged(result: Export, before: Scores, after: Scores) -> Export:
-    own, best = after.overall.ap50_95 or 0.0, before.overall.ap50_95 or 0.0
-    if own < best - MOST_LOSS:
-        raise InputError(
-            f"not exported: on {len(after.outcomes)} images its AP50-95 is {own:.3f}, more than "
-            f"{MOST_LOSS} under the float model's {best:.3f}"
-        )
-    return replace(result, ap50_95=own, float_ap50_95=best)
 
 
 def _compare_outputs(original: Model, trial: Model) -> None:

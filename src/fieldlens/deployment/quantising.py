@@ -1,7 +1,9 @@
 """INT8, as an ONNX graph that both OpenVINO and ONNX Runtime run in whole numbers."""
 
 import logging
+import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,37 +20,38 @@ from fieldlens.runtime.engines import import_onnxruntime
 _CALIBRATION_IMAGES, _CALIBRATION_SIDE = 48, 320
 
 
-def quantised(model: Model, samples: Sequence[Sample], scratch: Path) -> onnx.ModelProto:
-    """Ranges are measured on parts of `samples`."""
+def quantised(graph: onnx.ModelProto, model: Model, samples: Sequence[Sample]) -> onnx.ModelProto:
+    """`graph` is that of `model`. Ranges are measured on parts of `samples`."""
     import_onnxruntime()
     from onnxruntime.quantization import QuantType, quantize_static
 
-    assert model.path
-    graph, feeds = onnx.load(model.path), ({"image": tile} for tile in _tiles(model, samples))
+    feeds = ({"image": tile} for tile in _tiles(model, samples))
     # Only what goes into a layer is rounded, so boxes and scores come out, and stay, in float.
     options = {"OpTypesToExcludeOutputQuantization": ["Conv"], "CalibMovingAverage": True}
     logging.disable(logging.WARNING)  # it advises on steps that our graphs have no need of
-    try:
+    with ExitStack() as held:
+        held.callback(logging.disable, logging.NOTSET)
+        scratch = Path(held.enter_context(tempfile.TemporaryDirectory()))
+        onnx.save(graph, scratch / "float.onnx")
         quantize_static(
-            model.path,
+            scratch / "float.onnx",
             scratch / "int8.onnx",
             SimpleNamespace(get_next=lambda: next(feeds, None)),
             op_types_to_quantize=["Conv", "Add"],
-            nodes_to_quantize=_up_to_the_last_convolutions(graph),
+            nodes_to_quantize=_before_the_last_convolutions(graph),
             per_channel=True,
             reduce_range=True,  # on CPUs without VNNI, sums of full 8-bit weights overflow
             activation_type=QuantType.QUInt8,
             extra_options=options,
         )
-    finally:
-        logging.disable(logging.NOTSET)
-    return onnx.load(scratch / "int8.onnx")
+        return onnx.load(scratch / "int8.onnx")
 
 
-def _up_to_the_last_convolutions(graph: onnx.ModelProto) -> list[str]:
-    """The names of the nodes before the decoding, whose own sums are of coordinates."""
+def _before_the_last_convolutions(graph: onnx.ModelProto) -> list[str]:
+    """Those convolutions cost little, and rounding their inputs would double the error or more."""
     makers = {name: node for node in graph.graph.node for name in node.output}
-    waiting, names = [node for node in graph.graph.node if node.op_type == "Conv"], set()
+    inputs = (node.input[0] for node in graph.graph.node if node.op_type == "Conv")
+    waiting, names = [makers[name] for name in inputs if name in makers], set()
     while waiting:
         if (node := waiting.pop()).name not in names:
             names.add(node.name)

@@ -17,7 +17,7 @@ from fieldlens.core.progress import progress_bar
 from fieldlens.field.sources import find_images
 from fieldlens.runtime import Model, load
 from fieldlens.runtime.engines import engines_for
-from fieldlens.runtime.model_file import SHIPPED, locate_model
+from fieldlens.runtime.model_file import SHIPPED, forms_of
 
 _ROUNDS, _WARM_UP_CALLS = 3, 2
 
@@ -40,26 +40,24 @@ def bench(
     device: str = "cpu",
     threads: int | None = None,
 ) -> list[Timing]:
-    """Time each model on each engine that runs it, for about `seconds` each.
+    """Time each form of each model on each engine that runs it, for about `seconds` each.
 
     With no `images`, on a made JPEG of the size that the first model was trained on.
     """
     if not 0 < seconds <= 3600:
         raise InputError(f"seconds must be above 0 and at most 3600, not {seconds}")
     contenders = [
-        (
-            SHIPPED.name if model is SHIPPED else str(model),
-            load(model, device=device, threads=threads, engine=engine),
-        )
+        (name, load(path, device=device, threads=threads, engine=engine))
         for model in as_list(models) or [SHIPPED]
-        for engine in engines_for(locate_model(model), device)
+        for name, path in _named_forms(model).items()
+        for engine in engines_for(path, device)
     ]
     with tempfile.TemporaryDirectory() as folder:
         if not (sources := as_list(images)):
             side, sources = contenders[0][1].info.sizes.long_side, [Path(folder, "made.jpg")]
             Path(sources[0]).write_bytes(encode_jpeg(made_picture((side, side * 3 // 4))))
         paths = list(find_images(sources, ()).values())
-        times = _take_turns([model for _, model in contenders], paths, seconds)
+        times = take_turns([model for _, model in contenders], paths, seconds)
     return [
         Timing(name, model.engine, len(ms), *np.percentile(ms, [50, 99]).round(2).tolist())
         for (name, model), ms in zip(contenders, times, strict=True)
@@ -73,10 +71,14 @@ def made_picture(size: Size) -> Pixels:
     return np.sum([cv2.resize(layer, size) for layer in layers], axis=0).astype(np.uint8)
 
 
-def _take_turns(
-    models: Sequence[Model], paths: Sequence[Path], seconds: float
-) -> list[list[float]]:
-    """So that a slow spell of the machine falls on them all."""
+def _named_forms(model: PathLike) -> dict[str, Path]:
+    if len(forms := forms_of(model)) > 1:
+        return {str(path): path for path in forms}
+    return {SHIPPED.name if model is SHIPPED else str(model): forms[0]}
+
+
+def take_turns(models: Sequence[Model], paths: Sequence[Path], seconds: float) -> list[list[float]]:
+    """Each model's milliseconds. By turns, so that a slow spell of the machine falls on all."""
     times: list[list[float]] = [[] for _ in models]
     with progress_bar("timing") as advance:
         for turn in range(_ROUNDS * len(models)):

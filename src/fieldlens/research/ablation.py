@@ -72,9 +72,9 @@ def ablate(
     if not 1 <= seeds <= MAX_SEEDS:
         raise InputError(f"seeds must be from 1 to {MAX_SEEDS}, not {seeds}")
     options = given(epochs=epochs, steps=steps, size=size, batch=batch)
-    specs = row_specs(
-        study, layered(read_toml(Path(config)) if config else {}, settings or {}, options)
-    )
+    in_float = {"int8": False}  # or some rows would be scored in INT8, and others not
+    asked = layered(in_float, read_toml(Path(config)) if config else {}, settings or {}, options)
+    specs = row_specs(study, asked)
     learnt = read_start(start_from).trained_on if start_from else ()
     if learnt and any(row.model for row in study.rows):
         raise InputError("with --from a run, other detectors would validate on other images")

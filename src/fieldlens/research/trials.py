@@ -1,7 +1,6 @@
 """What one trained row of a study, with one seed, came to."""
 
 import csv
-import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ import numpy as np
 
 from fieldlens.core.files import PathLike, write_atomically
 from fieldlens.core.stored import dump_versioned, parse_versioned
+from fieldlens.deployment.timing import take_turns
 from fieldlens.evaluation import evaluate
 from fieldlens.evaluation.scores import HEADLINE
 from fieldlens.runtime import load
@@ -18,7 +18,7 @@ from fieldlens.training.run_folder import HISTORY
 
 FORMAT_VERSION = 1
 
-_TIMING_ROUNDS = 3
+_TIMED_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -59,15 +59,6 @@ def judge(run: Run, data: PathLike, split: str) -> Trial:
 
 
 def frames_per_second(runs: Sequence[Run], images: Sequence[Path]) -> list[float]:
-    """From file to boxes, one at a time. Models take turns, so a slow spell falls on them all."""
-    models, seconds = (
-        [load(run) for run in runs],
-        np.zeros((len(runs), _TIMING_ROUNDS, len(images))),
-    )
-    for turn in range(_TIMING_ROUNDS):
-        for row, model in enumerate(models):
-            for column, image in enumerate(images):
-                started = time.perf_counter()
-                model(image)
-                seconds[row, turn, column] = time.perf_counter() - started
-    return (1 / np.median(seconds, axis=(1, 2))).tolist()
+    """From file to boxes, one at a time."""
+    times = take_turns([load(run) for run in runs], images, _TIMED_SECONDS)
+    return [1000 / float(np.median(ms)) for ms in times]

@@ -1,5 +1,6 @@
 """The inference engines, loaded with their telemetry off."""
 
+import hashlib
 import os
 import sys
 import threading
@@ -12,10 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fieldlens.core.arrays import Floats, Pixels
-from fieldlens.core.errors import InputError, needs_extra
+from fieldlens.core.errors import InputError
 from fieldlens.runtime.model_file import METADATA_KEY, ModelInfo, weights_file
 
-_ONNX_PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+_ONNX_PROVIDERS = {
+    "cpu": "CPUExecutionProvider",
+    "cuda": "CUDAExecutionProvider",
+    "tensorrt": "TensorrtExecutionProvider",
+}
 
 
 class Network(Protocol):
@@ -73,17 +78,16 @@ class OpenVino:
 
 class OnnxRuntime:
     def __init__(self, path: Path, threads: int | None, streams: int, device: str) -> None:
-        onnxruntime = import_onnxruntime()
-        kind, _, index = device.partition(":")
-        if _ONNX_PROVIDERS[kind] not in onnxruntime.get_available_providers():
+        onnxruntime, content = import_onnxruntime(), path.read_bytes()
+        if _ONNX_PROVIDERS[device.partition(":")[0]] not in onnxruntime.get_available_providers():
             raise InputError(f"device {device} needs onnxruntime-gpu in place of onnxruntime")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1 if streams > 1 else threads or 0
         # Spinning workers would take cores from the threads that decode the next images.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        provider = _ONNX_PROVIDERS[kind], {"device_id": index} if index else {}
+        providers = _providers(device, content)
         try:
-            self._session = onnxruntime.InferenceSession(path.read_bytes(), options, [provider])
+            self._session = onnxruntime.InferenceSession(content, options, providers)
         except Exception as error:  # its errors share no narrower base class
             raise InputError(f"{path}: not an ONNX model, or a damaged one ({error})") from None
         # A provider that fails to start is replaced in silence, so ask which one runs.
@@ -97,12 +101,23 @@ class OnnxRuntime:
         return self._session.run(None, {self._input.name: batch})
 
 
+def _providers(device: str, content: bytes) -> list[tuple[str, dict[str, Any]]]:
+    kind, _, index = device.partition(":")
+    card = {"device_id": index} if index else {}
+    if kind != "tensorrt":
+        return [(_ONNX_PROVIDERS[kind], card)]
+    # Building takes minutes. The provider's own cache cannot tell a retrained model from the last.
+    cache = Path.home() / ".cache/fieldlens/tensorrt" / hashlib.sha256(content).hexdigest()[:16]
+    cache.mkdir(parents=True, exist_ok=True)
+    caching = {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(cache)}
+    return [(_ONNX_PROVIDERS[kind], card | caching), (_ONNX_PROVIDERS["cuda"], card)]
+
+
 class Ncnn:
     name = "ncnn f32"
 
     def __init__(self, path: Path, threads: int | None, streams: int) -> None:
-        with needs_extra("ncnn"):
-            import ncnn
+        import ncnn
 
         self._ncnn, self._net, notes = ncnn, ncnn.Net(), path.with_suffix(".json")
         options = self._net.opt
@@ -125,12 +140,15 @@ class Ncnn:
 def engines_for(path: Path, device: str) -> list[str]:
     """Those that are present and can run the file there, fastest first."""
     kind, colon, index = device.partition(":")
-    if device != "cpu" and (kind != "cuda" or (colon and not index.isdigit())):
-        raise InputError(f"unknown device {device!r}; choose from cpu, cuda, cuda:N")
-    openvino = ["openvino"] if device == "cpu" and find_spec("openvino") else []
-    own = {".xml": openvino, ".param": ["ncnn"] * (device == "cpu")}
-    if not (present := own.get(path.suffix, [*openvino, "onnxruntime"])):
-        raise InputError(f"{path}: runs only on a CPU, with its own engine installed")
+    if kind not in _ONNX_PROVIDERS or (colon and (kind == "cpu" or not index.isdigit())):
+        raise InputError(f"unknown device {device!r}; choose from cpu, cuda[:N], tensorrt[:N]")
+    able = {".xml": ["openvino"], ".param": ["ncnn"]}.get(path.suffix, ["openvino", "onnxruntime"])
+    if device != "cpu" and "onnxruntime" not in able:
+        raise InputError(f"{path}: runs only on a CPU")
+    able = able if device == "cpu" else ["onnxruntime"]
+    if not (present := [engine for engine in able if find_spec(engine)]):
+        package = able[0] if device == "cpu" else "onnxruntime-gpu"
+        raise InputError(f"{path}: needs an engine for {device}; run: pip install {package}")
     return present
 
 
@@ -140,7 +158,10 @@ def open_engine(
     """Open a model file on the named engine, or on the fastest one present."""
     present = engines_for(path, device)
     if engine is not None and engine not in present:
-        raise InputError(f"no engine {engine!r} for {device}; choose from {', '.join(present)}")
+        raise InputError(
+            f"no engine {engine!r} is installed for this model on {device}; "
+            f"choose from {', '.join(present)}"
+        )
     if (engine := engine or present[0]) == "onnxruntime":
         return OnnxRuntime(path, threads, streams, device)
     return (OpenVino if engine == "openvino" else Ncnn)(path, threads, streams)

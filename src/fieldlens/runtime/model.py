@@ -21,7 +21,7 @@ from fieldlens.core.parallel import map_ahead, usable_cores
 from fieldlens.core.plan import plan_views
 from fieldlens.core.suppression import SCORE_FLOOR, select, suppress
 from fieldlens.runtime.engines import Network, open_engine
-from fieldlens.runtime.model_file import METADATA_KEY, ModelInfo, locate_model
+from fieldlens.runtime.model_file import METADATA_KEY, ModelInfo, forms_of, locate_model
 from fieldlens.runtime.probing import ScaleProbe
 from fieldlens.runtime.tiling import detect_in_tiles
 from fieldlens.runtime.ultralytics_export import UltralyticsExport
@@ -212,13 +212,13 @@ def load(
 ) -> Model:
     """Open a run folder, a model file, an export, or a detector that Ultralytics exported to ONNX.
 
-    The default is the shipped `fruit`.
+    The default is the shipped `fruit`. On a CPU, a run opens in its INT8 form if it has one.
     `engine` is "openvino" or "onnxruntime"; the default is the fastest present. `streams` images
     run at once: 1 is quickest for one image, and one a core is quickest for many.
     """
     if threads is not None and threads < 1:
         raise InputError(f"threads must be at least 1, not {threads}")
-    path = locate_model(model)
+    path = forms_of(model)[0] if device == "cpu" else locate_model(model)
     opened = open_engine(path, engine, device, threads, streams)
     if METADATA_KEY in opened.metadata:
         info = ModelInfo.from_json(opened.metadata[METADATA_KEY], path)

@@ -10,6 +10,7 @@ from fieldlens.core.stored import dump_versioned, parse_versioned
 from fieldlens.core.suppression import Suppression
 
 MODEL_FILE, OPENVINO_FILE, NCNN_FILE = "model.onnx", "model.xml", "model.param"
+INT8_FILE = "model-int8.onnx"
 SETTINGS, RUN_FORMAT_VERSION = "settings.json", 2
 """Of a run's own files, which `training` writes."""
 SHIPPED = Path(__file__).parents[1] / "shipped" / "fruit"
@@ -61,7 +62,7 @@ def resolve_name(model: PathLike | None) -> Path:
 
 
 def locate_model(model: PathLike | None) -> Path:
-    """The model file that a run folder, a path or a name stands for."""
+    """The model file that a path or a name stands for. Of a run, that is the float one."""
     path = resolve_name(model)
     if not path.exists():
         raise InputError(f"{path}: no such model; give a run folder, an export or fruit")
@@ -71,6 +72,12 @@ def locate_model(model: PathLike | None) -> Path:
         if (path / name).is_file():
             return path / name
     raise InputError(f"{path}: has no {MODEL_FILE}; if its training stopped, use --resume")
+
+
+def forms_of(model: PathLike | None) -> list[Path]:
+    """A model's files, the fastest on a CPU first. Only a run has more than one."""
+    int8 = resolve_name(model) / INT8_FILE
+    return [int8, locate_model(model)] if int8.is_file() else [locate_model(model)]
 
 
 def weights_file(model_file: Path) -> Path:

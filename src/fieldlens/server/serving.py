@@ -64,7 +64,7 @@ def _by_name(models: Sequence[Model]) -> Mapping[str, Model]:
     for model in models:
         assert model.path
         path = model.path.resolve()
-        name = base = path.parent.name if path.stem == "model" else path.stem
+        name = base = path.parent.name if path.stem in ("model", "model-int8") else path.stem
         for number in range(2, len(models) + 1):
             name = f"{base}-{number}" if name in named else name
         named[name] = model

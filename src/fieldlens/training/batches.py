@@ -16,6 +16,7 @@ from fieldlens.augment.scene import Scene
 from fieldlens.core.arrays import Indices
 from fieldlens.core.plan import Sizes
 from fieldlens.datasets import Sample
+from fieldlens.training.hardware import sent
 from fieldlens.training.team import ALONE, Team
 from fieldlens.zoo import Spec
 
@@ -35,7 +36,7 @@ class Targets(NamedTuple):
     """Whether this is the last part of training, without mosaic or mixup."""
 
     def to(self, device: torch.device) -> "Targets":
-        boxes, class_ids, image_ids = (tensor.to(device) for tensor in self[:3])
+        boxes, class_ids, image_ids = (sent(tensor, device) for tensor in self[:3])
         return Targets(boxes, class_ids, image_ids, self.is_calm)
 
 

@@ -1,23 +1,51 @@
 """Turn trained weights into a model file, its scores and its report."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import onnx
 
 from fieldlens.core.files import write_atomically
 from fieldlens.core.parallel import usable_cores
 from fieldlens.datasets.preparing import TrainingData
 from fieldlens.deployment.forms import save_model
-from fieldlens.evaluation import score
-from fieldlens.evaluation.evaluator import detect_samples
+from fieldlens.deployment.quantising import quantised
+from fieldlens.deployment.scoring import MOST_LOSS, accuracy, score_model, shortfall
+from fieldlens.evaluation import Scores
 from fieldlens.networks import DetectorNetwork
 from fieldlens.reports import training_report
-from fieldlens.runtime import load
-from fieldlens.runtime.model_file import ModelInfo
+from fieldlens.runtime import Model, load
+from fieldlens.runtime.model_file import INT8_FILE, ModelInfo
 from fieldlens.training.choosing import departures
 from fieldlens.training.export import to_onnx
 from fieldlens.training.run_folder import CHECKPOINT, SCORES, WEIGHTS, Run, save_tensors
 from fieldlens.training.settings import Settings
 from fieldlens.zoo.overrides import format_setting
+
+log = logging.getLogger(__name__)
+
+_LEAST_CHECKABLE = 5 * MOST_LOSS
+"""Under this AP50-95, even a ruined INT8 form could pass."""
+
+
+class _Form(NamedTuple):
+    graph: onnx.ModelProto
+    model: Model
+    scores: Scores
+
+    @staticmethod
+    def scored(graph: onnx.ModelProto, info: ModelInfo, data: TrainingData, run: Run) -> "_Form":
+        """The threshold and the scores come from the file, on the engine that will run it."""
+        save_model(graph, info, draft := run.path / ".unscored.onnx")
+        model = load(draft, streams=usable_cores())
+        draft.unlink()
+        return _Form(graph, model, replace(score_model(model, data.val), leaking=data.leaking))
+
+    def save(self, path: Path) -> None:
+        save_model(self.graph, replace(self.model.info, threshold=self.scores.threshold), path)
 
 
 def finish_run(
@@ -34,22 +62,31 @@ def finish_run(
     seen = {"names": info.names, "trained_on": info.trained_on}
     save_tensors(run.path / WEIGHTS, network.state_dict(), {**notes, **seen})
 
-    # The threshold and the scores come from the exported file, on the engine that will run it.
-    graph, draft = to_onnx(network, settings.spec.recipe.crop), run.path / ".unscored.onnx"
-    save_model(graph, info, draft)
-    exported = load(draft, streams=usable_cores())
-    draft.unlink()
-    found, _ = detect_samples(exported, data.val)
-    scores = replace(score(list(found), list(found.values()), data.names), leaking=data.leaking)
-    save_model(graph, replace(info, threshold=scores.threshold), run.model_file)
+    form = _Form.scored(to_onnx(network, settings.spec.recipe.crop), info, data, run)
+    form.save(run.model_file)
+    if settings.spec.recipe.int8 and (faster := _in_int8(form, data, run)):
+        form = faster
+        form.save(run.path / INT8_FILE)
+    scores = form.scores
 
     facts = {
         "training images": len(data.train),
         "working scale": round(data.sizes.scale, 3),
-        "scored on": exported.engine,
+        "scored on": form.model.engine,
         **{k: format_setting(v) for k, v in settings.flat().items() if v not in (None, ())},
     }
     page = training_report(run.path.resolve().name, scores, history, facts, departures(settings))
     write_atomically(run.report, page)
     run.write(SCORES, scores.as_json())
     (run.path / CHECKPOINT).unlink()
+
+
+def _in_int8(original: _Form, data: TrainingData, run: Run) -> _Form | None:
+    if accuracy(original.scores) < _LEAST_CHECKABLE:
+        return None
+    graph = quantised(original.graph, original.model, data.train)
+    form = _Form.scored(graph, original.model.info, data, run)
+    if reason := shortfall(original.scores, form.scores):
+        log.info("no INT8 form is kept: %s", reason)
+        return None
+    return form

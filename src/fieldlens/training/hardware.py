@@ -29,10 +29,17 @@ class Hardware:
     def loader_threads(self) -> int:
         """On a small CPU, a thread that prepares batches only stalls those that train."""
         cores = usable_cores()
-        return min(4, cores) if self.device.type != "cpu" else int(cores > torch.get_num_threads())
+        return min(8, cores) if self.device.type != "cpu" else int(cores > torch.get_num_threads())
 
     def __str__(self) -> str:
         return f"{self.device} in {str(self.dtype).removeprefix('torch.')}"
+
+
+def sent(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """A copy from ordinary memory would wait for all that a card has queued."""
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def choose_hardware(device: str | None) -> Hardware:

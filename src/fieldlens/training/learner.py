@@ -11,7 +11,7 @@ from fieldlens.networks import DetectorNetwork
 from fieldlens.networks.odconv import OdConv
 from fieldlens.networks.torchvision_heads import TorchvisionHead
 from fieldlens.training.batches import Targets
-from fieldlens.training.hardware import Hardware
+from fieldlens.training.hardware import Hardware, sent
 from fieldlens.training.losses import build_loss
 from fieldlens.training.optimisers import build_optimisers
 from fieldlens.training.schedule import Moment
@@ -64,7 +64,8 @@ class Learner:
             self.network.backbone.train(not now.is_backbone_frozen)
         for temperature in self._temperatures:
             temperature.fill_(now.temperature)
-        losses = self._losses(images.to(self.hardware.device), targets.to(self.hardware.device))
+        device = self.hardware.device
+        losses = self._losses(sent(images, device), targets.to(device))
         total = torch.stack(list(losses.values())).sum()
         # A team's gradients are averaged, so its size restores their sum.
         (total * len(images) * self.team.size if self._recipe.nominal_batch else total).backward()

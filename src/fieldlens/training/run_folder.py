@@ -14,7 +14,13 @@ from torch import Tensor
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import csv_rows, make_folder, replacing, write_atomically
 from fieldlens.core.stored import dump_versioned, parse_versioned
-from fieldlens.runtime.model_file import METADATA_KEY, MODEL_FILE, RUN_FORMAT_VERSION, SETTINGS
+from fieldlens.runtime.model_file import (
+    INT8_FILE,
+    METADATA_KEY,
+    MODEL_FILE,
+    RUN_FORMAT_VERSION,
+    SETTINGS,
+)
 from fieldlens.training.migration import upgrade_content, upgrade_tensor_name
 
 SPLIT, SCORES = "split.json", "scores.json"
@@ -73,7 +79,7 @@ class Run:
 
     def clear(self) -> None:
         """Remove what a training wrote, but the settings that mark the folder as a run."""
-        for name in (SCORES, CHECKPOINT, MODEL_FILE, WEIGHTS, REPORT, HISTORY, SPLIT):
+        for name in (SCORES, CHECKPOINT, INT8_FILE, MODEL_FILE, WEIGHTS, REPORT, HISTORY, SPLIT):
             (self.path / name).unlink(missing_ok=True)
 
     def read(self, name: str) -> dict[str, Any]:

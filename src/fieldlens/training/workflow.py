@@ -26,11 +26,13 @@ from fieldlens.training.settings import Settings, read_toml
 from fieldlens.training.starting import Start, read_start, settle_backbone, starting_network
 from fieldlens.training.team import Team, join, launched_team, own_device
 from fieldlens.training.validation import Validator
+from fieldlens.zoo import Recipe
 from fieldlens.zoo.overrides import given, layered
 
 log = logging.getLogger(__name__)
 
 _FREE_START_UP_SECONDS = 8
+_INT8_SECONDS = 4
 
 
 def train(
@@ -124,9 +126,7 @@ def _lead(
                 start = start or (read_start(chosen.start_from) if chosen.start_from else None)
                 insists = "backbone_weights" in changes
                 chosen, learner = _begin(job, chosen, prepared, start, insists)
-                # A long start-up, as on a huge data set, may take up to half of the budget.
-                delay = max(0.0, time.monotonic() - called_at - _FREE_START_UP_SECONDS)
-                progress = Progress(seconds=min(delay, 30 * (recipe.minutes or 0)))
+                progress = Progress(seconds=_already_spent(recipe, time.monotonic() - called_at))
             if team.size > 1:
                 tensors = {name: tensor.cpu() for name, tensor in learner.state().items()}
                 team.from_leader((chosen, prepared, progress, tensors))
@@ -137,6 +137,13 @@ def _lead(
             f"{out}: {error.strerror or error}. The last checkpoint is intact: mend that, then "
             f"add --resume"
         ) from error
+
+
+def _already_spent(recipe: Recipe, start_up_seconds: float) -> float:
+    """A long start-up may take up to half of a budget of minutes, and making INT8 a tenth."""
+    budget = 60 * (recipe.minutes or 0)
+    delay = max(0.0, start_up_seconds - _FREE_START_UP_SECONDS)
+    return min(delay, budget / 2) + min(_INT8_SECONDS * recipe.int8, budget / 10)
 
 
 def _assist(run: Run, hardware: Hardware, team: Team) -> None:

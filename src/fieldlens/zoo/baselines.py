@@ -5,7 +5,7 @@ from fieldlens.zoo.specs import Architecture, Augmentation, Recipe, Spec
 
 SCOUT = Spec(
     Architecture(backbone="mobilenetv4_conv_small.e2400_r224_in1k"),
-    Recipe(),
+    Recipe(int8=True),
     Augmentation(on_object=0.8, zoom=0.25, stretch=0.08, colour=1.0),
 )
 

@@ -128,6 +128,8 @@ class Recipe:
     nms_iou: float = _between(0.55, 0, 1)
     nms_by_class: bool = False
     box_voting: bool = True
+    int8: bool = False
+    """The run also gets an INT8 form, if that proves as accurate, and a CPU then runs it."""
 
 
 @dataclass(frozen=True)

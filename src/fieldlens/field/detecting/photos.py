@@ -20,6 +20,7 @@ from fieldlens.core.tags import capture_time, gps_position
 from fieldlens.datasets.writing import with_suffix
 from fieldlens.field.journal import Journal, key_of
 from fieldlens.runtime import Model, load
+from fieldlens.runtime.model_file import INT8_FILE, MODEL_FILE
 
 _PICTURE_LONG_SIDE = 3072
 _PHOTOS_A_TASK = 8
@@ -103,7 +104,9 @@ class PhotoJob:
         parcels = map(parcel, paths)
         tasks = iter(lambda: list(islice(parcels, _PHOTOS_A_TASK)), [])
         gpus = int(self.device != "cpu")
-        shared = self.model.path.read_bytes(), bool(gpus), self.conf, bool(self.pictures)
+        path = self.model.path
+        path = path.with_name(MODEL_FILE) if gpus and path.name == INT8_FILE else path
+        shared = path.read_bytes(), bool(gpus), self.conf, bool(self.pictures)
         for outcomes in cluster.map(_detect_parcels, shared, tasks, gpus=gpus):
             yield from outcomes
 

@@ -30,6 +30,35 @@ def find_pairs(
     return objects, torch.cat([pairs[:, 1] for pairs in found])
 
 
+class PassingPairs:
+    """Those that pass a test. Only the device knows how many they are, so the host waits for it."""
+
+    def __init__(self, boxes: Tensor, point_count: int, test: Callable[[Tensor], Tensor]) -> None:
+        self.objects, self.points = find_pairs(boxes, point_count, test)
+        self.passes = torch.ones_like(self.objects, dtype=torch.bool)
+
+    def best(self, values: Tensor, count: int) -> Tensor:
+        """The rows of each object's largest `values`."""
+        return (rank_in_group(values, self.objects) < count).nonzero()[:, 0]
+
+
+class EveryPair:
+    """Those that fail as well, so that every shape is known beforehand."""
+
+    def __init__(self, boxes: Tensor, point_count: int, test: Callable[[Tensor], Tensor]) -> None:
+        rows = torch.arange(len(boxes) * point_count, device=boxes.device)
+        self.objects, self.points = rows // point_count, rows % point_count
+        self.passes, self._table = test(boxes).flatten(), rows.view(len(boxes), point_count)
+
+    def best(self, values: Tensor, count: int) -> Tensor:
+        columns = values.view_as(self._table).topk(min(count, self._table.shape[1])).indices
+        return self._table.gather(1, columns).flatten()
+
+
+def is_worth_padding(boxes: Tensor, point_count: int) -> bool:
+    return not boxes.is_cpu and len(boxes) * point_count <= _CELLS_AT_ONCE
+
+
 def is_inside(boxes: Tensor, points: Tensor, min_side: float) -> Tensor:
     """`[boxes, points]`. A box counts as `min_side` across at least, or it could hold no point."""
     centres, radii = centres_of(boxes), sides_of(boxes).clamp(min=min_side) / 2

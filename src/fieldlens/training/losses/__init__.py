@@ -29,11 +29,17 @@ def _one_cell(spec: Spec) -> float:
 
 def _yolov8(spec: Spec) -> Loss:
     second_finest = max(_one_cell(spec), *spec.architecture.head_strides[:2])
-    return AlignedLoss(TaskAlignedAssigner(second_finest, complete_iou), complete_iou, spec.recipe)
+    assigner = TaskAlignedAssigner(second_finest, complete_iou, may_pad=True)
+    return AlignedLoss(assigner, complete_iou, spec.recipe)
+
+
+def _aligned(spec: Spec) -> Loss:
+    assigner = TaskAlignedAssigner(_one_cell(spec), may_pad=True)
+    return AlignedLoss(assigner, generalised_iou, spec.recipe)
 
 
 _LOSSES: dict[str, Callable[[Spec], Loss]] = {
-    "aligned": lambda s: AlignedLoss(TaskAlignedAssigner(_one_cell(s)), generalised_iou, s.recipe),
+    "aligned": _aligned,
     "yolov8": _yolov8,
     "gfl": lambda s: GeneralisedFocalLoss(AtssAssigner(_one_cell(s)), s.recipe),
     "yolox": lambda s: YoloxLoss(SimOtaAssigner(), s.recipe),

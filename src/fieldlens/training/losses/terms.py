@@ -20,8 +20,8 @@ def objectness_surprise(logits: Tensor, wanted: Tensor, recipe: Recipe) -> Tenso
 
 
 def marked(like: Tensor, places: tuple[Tensor, ...], values: Tensor) -> Tensor:
-    """Zeros in the shape of `like`, with `values` at `places`."""
-    return torch.zeros_like(like).index_put_(places, values)
+    """Zeros in the shape of `like`, with `values` added at `places`."""
+    return torch.zeros_like(like).index_put_(places, values, accumulate=True)
 
 
 def class_surprise(logits: Tensor, class_ids: Tensor, quality: Tensor) -> Tensor:
