@@ -14,7 +14,7 @@ test: .venv/installed chromium
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2
 
 # For the page's tests: one that is there, else Debian's, else Playwright's own.
 chromium: .venv/installed

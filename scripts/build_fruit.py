@@ -32,6 +32,9 @@ SETTINGS = {
     "brightness": 0.3,
     "contrast": 0.3,
     "patience": 1,
+    "variety_at": 0,
+    "backbone_rate": 1,
+    "int8": False,
 }
 
 

@@ -2,7 +2,9 @@
 
 import json
 import shutil
+import threading
 
+import numpy as np
 import onnx
 import pytest
 from builders import write
@@ -11,6 +13,7 @@ import fieldlens
 from fieldlens import InputError
 from fieldlens.core.boxes import iou
 from fieldlens.deployment import forms, scoring
+from fieldlens.runtime import openvino_engine
 
 
 @pytest.mark.parametrize(
@@ -110,3 +113,18 @@ def test_a_run_opens_in_int8_only_if_that_passed(run, orchard, tmp_path, monkeyp
     assert len({timing.model for timing in fieldlens.bench(again, seconds=0.01)}) == 1 + passes
     monkeypatch.setattr(scoring, "MOST_LOSS", 0.08)
     assert fieldlens.export(again, tmp_path / "float.onnx").images
+
+
+def test_int8_gives_the_same_once_it_is_compiled_for_a_shape(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(scoring, "MOST_LOSS", 1)
+    engine = fieldlens.load(fieldlens.export(run, tmp_path / "a.onnx", int8=True).path).network
+    monkeypatch.setattr(openvino_engine, "_CALLS_BEFORE_FITTING", 2)
+    monkeypatch.setattr(openvino_engine, "_MOST_FITTED", 1)
+    rng, others = np.random.default_rng(0), set(threading.enumerate())
+    batches = [rng.integers(256, size=(1, 64, width, 3), dtype=np.uint8) for width in (96, 64)]
+    first = [engine(batch) for batch in batches * 2][:2]
+    for thread in set(threading.enumerate()) - others:
+        thread.join()
+    assert list(engine._fitted) == [batches[0].shape]
+    assert engine._fitted[batches[0].shape] is not engine._general
+    np.testing.assert_equal([engine(batch) for batch in batches], first)

@@ -5,20 +5,22 @@ from dataclasses import replace
 
 import pytest
 import torch
-from builders import CPU, narrow, read_csv, targets, write
+from builders import CPU, narrow, read_csv, sample, targets, write, write_image
 from safetensors.torch import load_file
 
 import fieldlens
+from fieldlens.augment.variety import varied
 from fieldlens.core.plan import Sizes, plan_views
 from fieldlens.datasets import read_dataset
 from fieldlens.networks import DetectorNetwork
 from fieldlens.showcase.orchard import write_orchard
-from fieldlens.training import loop, starting, validation
+from fieldlens.training import batches, loop, starting, validation
 from fieldlens.training.batches import CropBatches
 from fieldlens.training.learner import Learner
 from fieldlens.training.pretrained import HubUnreachableError
 from fieldlens.training.schedule import Moment, Schedule
 from fieldlens.zoo import look_up, parts
+from fieldlens.zoo.overrides import changed
 
 SMALL = {"width": 8, "size": 96, "batch": 4, "backbone_weights": "random"}
 
@@ -232,3 +234,34 @@ def test_the_manuals_own_parts_train_and_detect_without_their_file(
     assert {"gates.P3.gate.weight", "neck.convs.0.0.weight"} <= set(weights)
     plugin.unlink()
     assert cli("eval", few, "--model", tmp_path / "run")[0] == 0
+
+
+@pytest.mark.parametrize(("steps", "low", "high"), [(1, 0, 0.1), (64, 0.3, 0.7), (500, 1, 1)])
+def test_harder_crops_go_by_how_often_the_budget_shows_each_object(
+    tmp_path, monkeypatch, steps, low, high
+):
+    harder = []
+    monkeypatch.setattr(batches, "varied", lambda *args: harder.append(1) or varied(*args))
+    samples = [
+        sample([[10, 10, 40, 40]] * 80, size=(100, 50), path=write_image(tmp_path / "a.jpg"))
+    ]
+    source = batches.CropBatches(samples, Sizes.fixed(100), changed(look_up("scout"), crop=64), 0)
+    for step in range(1, 11):
+        source(step, spent=step / steps)
+    assert low <= len(harder) / 100 <= high
+
+
+@pytest.mark.parametrize("optimiser", ["muon", "adamw"])
+def test_the_backbone_has_its_own_rate(optimiser):
+    moves = []
+    for rate in (1, 0.25):
+        torch.manual_seed(0)
+        spec = narrow("scout", backbone_rate=rate, optimiser=optimiser)
+        learner = Learner(DetectorNetwork(spec.architecture, 1), spec, CPU)
+        network = learner.network
+        weights = network.backbone.body.blocks[1][0].conv.weight, network.neck.mixers[0][0].weight
+        before = [weight.detach().clone() for weight in weights]
+        images = torch.randint(256, (2, 64, 64, 3), dtype=torch.uint8)
+        learner.step(0, images, targets([8, 8, 40, 40]), Moment(0.01))
+        moves.append(torch.stack([(a - b).norm() for a, b in zip(weights, before, strict=True)]))
+    assert (moves[1] / moves[0]).tolist() == pytest.approx([0.25, 1], rel=1e-3)

@@ -11,7 +11,6 @@ from onnx import numpy_helper
 from fieldlens.core.errors import InputError, needs_extra
 from fieldlens.core.files import write_atomically
 from fieldlens.datasets.sizing import whole_frame
-from fieldlens.runtime.engines import import_openvino
 from fieldlens.runtime.model_file import (
     METADATA_KEY,
     MODEL_FILE,
@@ -19,6 +18,7 @@ from fieldlens.runtime.model_file import (
     OPENVINO_FILE,
     ModelInfo,
 )
+from fieldlens.runtime.openvino_engine import import_openvino
 
 _LARGEST_NCNN_WINDOW = 640
 _NO_AXES = "-23303=0"

@@ -12,6 +12,7 @@ import onnx
 
 from fieldlens.core.arrays import Pixels
 from fieldlens.core.boxes import centres, rescale
+from fieldlens.core.errors import InputError
 from fieldlens.core.images import PhotoFile
 from fieldlens.datasets import Sample
 from fieldlens.runtime import Model
@@ -64,7 +65,10 @@ def _tiles(model: Model, samples: Sequence[Sample]) -> Iterator[Pixels]:
     side = model.info.stride if model.info.stride > 32 else _CALIBRATION_SIDE
     for sample in samples[:: -(-len(samples) // _CALIBRATION_IMAGES)]:
         size = model.info.sizes.working_size(sample.size)
-        image = model.working_pixels(PhotoFile(sample.path), size)
+        try:
+            image = model.working_pixels(PhotoFile(sample.path), size)
+        except InputError:  # training has named it, and left it out too
+            continue
         points = [*centres(rescale(sample.boxes, sample.size, size)), np.divide(size, 2)]
         left, top = np.minimum(points[0] - side / 2, np.subtract(size, side)).clip(0).astype(int)
         yield model.network_input(image[top : top + side, left : left + side])

@@ -74,7 +74,7 @@ def ablate(
     options = given(epochs=epochs, steps=steps, size=size, batch=batch)
     in_float = {"int8": False}  # or some rows would be scored in INT8, and others not
     asked = layered(in_float, read_toml(Path(config)) if config else {}, settings or {}, options)
-    specs = row_specs(study, asked)
+    specs = _as_begun(row_specs(study, asked), folder)
     learnt = read_start(start_from).trained_on if start_from else ()
     if learnt and any(row.model for row in study.rows):
         raise InputError("with --from a run, other detectors would validate on other images")
@@ -120,6 +120,15 @@ def ablate(
     return Ablation(folder, findings)
 
 
+def _as_begun(specs: list[Spec], folder: Path) -> list[Spec]:
+    """A setting that is newer than the study in `folder` stays off, as in its first rows."""
+    if not (path := folder / _RECORD).exists():
+        return specs
+    rows = parse_versioned(path.read_bytes(), FORMAT_VERSION, path)[0]["rows"]
+    known = next(iter(rows.values()))
+    return [Spec.from_flat({k: v for k, v in s.flat().items() if k in known}) for s in specs]
+
+
 def _check_folder(folder: Path, record: Mapping[str, Any]) -> None:
     path = folder / _RECORD
     if not path.exists():
@@ -127,7 +136,6 @@ def _check_folder(folder: Path, record: Mapping[str, Any]) -> None:
             raise InputError(f"{folder}: holds files, and is not a study; choose another --out")
         return
     stored, _ = parse_versioned(path.read_bytes(), FORMAT_VERSION, path)
-    # A setting that is newer than the study has the default that it was run with.
     stored["rows"] = {label: Spec.from_flat(row).flat() for label, row in stored["rows"].items()}
     for key, value in record.items():
         if json.dumps(value) != json.dumps(stored[key]):  # as text, since the order of rows counts

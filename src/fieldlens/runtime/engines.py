@@ -2,8 +2,6 @@
 
 import hashlib
 import os
-import sys
-import threading
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,7 +12,8 @@ from numpy.typing import NDArray
 
 from fieldlens.core.arrays import Floats, Pixels
 from fieldlens.core.errors import InputError
-from fieldlens.runtime.model_file import METADATA_KEY, ModelInfo, weights_file
+from fieldlens.runtime.model_file import METADATA_KEY, weights_file
+from fieldlens.runtime.openvino_engine import OpenVino
 
 _ONNX_PROVIDERS = {
     "cpu": "CPUExecutionProvider",
@@ -35,45 +34,6 @@ class Engine(Protocol):
     metadata: Mapping[str, str]
 
     def __call__(self, batch: NDArray[Any], /) -> Sequence[Floats]: ...
-
-
-class OpenVino:
-    def __init__(self, path: Path, threads: int | None, streams: int) -> None:
-        openvino = import_openvino()
-        core = openvino.Core()
-        try:
-            weights = [weights_file(path).read_bytes()] if path.suffix == ".xml" else []
-            graph = core.read_model(path.read_bytes(), *weights)
-        except (RuntimeError, FileNotFoundError):
-            kind = "OpenVINO" if path.suffix == ".xml" else "ONNX"
-            raise InputError(f"{path}: not an {kind} model, or a damaged one") from None
-        has_notes = graph.has_rt_info("framework")
-        self.metadata: Mapping[str, str] = graph.get_rt_info("framework").value if has_notes else {}
-        ours = self.metadata.get(METADATA_KEY)
-        allows_bf16 = ours and not ModelInfo.from_json(ours, path).needs_float32
-        # Named outright, because on Arm the default is float16, too coarse for coordinates.
-        has_bf16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        precision = "bf16" if has_bf16 and allows_bf16 else "f32"
-        is_int8 = any(node.get_type_name() == "FakeQuantize" for node in graph.get_ops())
-        self.name = f"OpenVINO {'int8' if is_int8 else precision}"
-        self._compiled = core.compile_model(
-            graph,
-            "CPU",
-            {
-                "INFERENCE_PRECISION_HINT": precision,
-                "NUM_STREAMS": str(streams),
-                "INFERENCE_NUM_THREADS": threads or 0,
-                "ENABLE_CPU_PINNING": False,
-            },
-        )
-        self._per_thread = threading.local()
-        # The bindings set up NumPy on the first array, and deadlock if two threads race to it.
-        openvino.Tensor(np.zeros(1, np.uint8), shared_memory=True)
-
-    def __call__(self, batch: NDArray[Any]) -> Sequence[Floats]:
-        if not hasattr(self._per_thread, "request"):
-            self._per_thread.request = self._compiled.create_infer_request()
-        return self._per_thread.request.infer(batch, share_inputs=True).to_tuple()
 
 
 class OnnxRuntime:
@@ -165,20 +125,6 @@ def open_engine(
     if (engine := engine or present[0]) == "onnxruntime":
         return OnnxRuntime(path, threads, streams, device)
     return (OpenVino if engine == "openvino" else Ncnn)(path, threads, streams)
-
-
-def import_openvino() -> Any:
-    """Import OpenVINO without its model converter, which reports each import to Google."""
-    converter = "openvino.tools.ovc"
-    if "openvino" not in sys.modules:
-        sys.modules[converter] = None  # type: ignore[assignment]
-        try:
-            import openvino
-        finally:
-            del sys.modules[converter]
-    import openvino
-
-    return openvino
 
 
 def import_onnxruntime() -> Any:

@@ -13,6 +13,7 @@ from torch import Tensor
 from fieldlens.augment.library import Library
 from fieldlens.augment.pipeline import Pipeline
 from fieldlens.augment.scene import Scene
+from fieldlens.augment.variety import varied, varied_share
 from fieldlens.core.arrays import Indices
 from fieldlens.core.plan import Sizes
 from fieldlens.datasets import Sample
@@ -54,6 +55,7 @@ class CropBatches:
         """Each process of a `team` gets its share of every batch."""
         self._spec, self._sizes, self._seed, self._team = spec, sizes, seed, team
         self._library = Library(samples, sizes, spec.architecture.enhance)
+        self._objects = sum(len(sample.boxes) for sample in samples)
         self._order = lru_cache(4)(self._shuffle)
         batch, crop = spec.recipe.batch, spec.recipe.crop
         source_area = np.mean([math.prod(sample.size) for sample in samples])
@@ -67,20 +69,25 @@ class CropBatches:
         rng = np.random.default_rng([self._seed, step, *([3, rank] if rank else [])])
         recipe, augmentation = self._spec.recipe, self._spec.augmentation
         is_calm = augmentation.calm_share > 0 and spent >= 1 - augmentation.calm_share
-        augmentation = replace(augmentation, mosaic=0, mixup=0) if is_calm else augmentation
+        planned = recipe.batch * step / spent if spent else 0
+        share = varied_share(augmentation, planned, self._objects)
         opened = int(step * self._images_per_step) if recipe.auto_scale else step * recipe.batch
 
         def any_scene() -> Scene:
             end = _FIRST_IMAGES + opened
             return self._scene_at(int(rng.integers(max(0, end - self._library.capacity), end)))
 
-        pipeline, side = Pipeline(augmentation, self._sizes, rng, any_scene), self._side_at(step)
+        def crop_of(source: Scene) -> Scene:
+            own = varied(augmentation, spent) if share and rng.random() < share else augmentation
+            own = replace(own, mosaic=0, mixup=0) if is_calm else own
+            return Pipeline(own, self._sizes, rng, any_scene)(source, side, side / recipe.crop)
+
+        side = self._side_at(step)
         sources = (
             any_scene() if recipe.auto_scale else self._scene_at(opened + place)
             for place in range(rank, recipe.batch, self._team.size)
         )
-        crops = [pipeline(source, side, side / recipe.crop) for source in sources]
-        images, boxes, class_ids = zip(*crops, strict=True)
+        images, boxes, class_ids = zip(*map(crop_of, sources), strict=True)
         image_ids = np.repeat(np.arange(len(images)), [len(some) for some in boxes])
         arrays = np.stack(images), np.concatenate(boxes), np.concatenate(class_ids), image_ids
         pixels, *objects = map(torch.from_numpy, arrays)

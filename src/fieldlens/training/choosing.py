@@ -16,6 +16,7 @@ from fieldlens.training.run_folder import Run
 from fieldlens.training.settings import Settings
 from fieldlens.training.starting import Start
 from fieldlens.zoo import Architecture, Recipe, Spec, look_up
+from fieldlens.zoo.baselines import SCOUTS
 from fieldlens.zoo.overrides import BUDGETS, format_setting, override
 from fieldlens.zoo.specs import level_at
 
@@ -65,7 +66,7 @@ def fitted_to(data: TrainingData, spec: Spec) -> Spec:
 
 def departures(settings: Settings) -> list[str]:
     """How a training differs from the published recipe of its model."""
-    if settings.model == "scout":
+    if settings.model in SCOUTS:
         return []
     published, own = look_up(settings.model).flat(), settings.spec.flat()
     published["crop"] = whole_frame(own["size"] or 0)

@@ -79,7 +79,7 @@ class Learner:
 
     def state(self) -> dict[str, Tensor]:
         tensors = self._modules().state_dict()
-        for number, optimiser in enumerate(self._optimisers):
+        for number, (optimiser, _) in enumerate(self._optimisers):
             for index, slots in optimiser.state_dict()["state"].items():
                 tensors |= {f"optimiser.{number}.{index}.{k}": v for k, v in slots.items()}
         summed = {f"gradient.{index}": p.grad for index, p in enumerate(self._trained)}
@@ -91,7 +91,7 @@ class Learner:
         for name, value in tensors.items():
             match name.split("."):
                 case ["optimiser", number, index, slot]:
-                    optimiser = self._optimisers[int(number)]
+                    optimiser = self._optimisers[int(number)].optimiser
                     parameter = optimiser.param_groups[0]["params"][int(index)]
                     optimiser.state[parameter][slot] = _laid_out_like(parameter, value)
                 case ["gradient", index]:
@@ -101,8 +101,8 @@ class Learner:
     def _update(self, rate: float) -> None:
         if self._recipe.max_gradient_norm:
             nn.utils.clip_grad_norm_(self._trained, self._recipe.max_gradient_norm, foreach=True)
-        for optimiser in self._optimisers:
-            optimiser.param_groups[0]["lr"] = rate
+        for optimiser, pace in self._optimisers:
+            optimiser.param_groups[0]["lr"] = rate * pace
             optimiser.step()
             optimiser.zero_grad()
 

@@ -1,17 +1,26 @@
 """A recipe's optimisers."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from fieldlens.networks import DetectorNetwork
 from fieldlens.training.hardware import Hardware
 from fieldlens.zoo import Recipe
 
 _NEWTON_SCHULZ = 3.4445, -4.775, 2.0315
 _MIN_MUON_CHANNELS = 16
+
+
+class Paced(NamedTuple):
+    """An optimiser with one group of parameters, and its share of the learning rate."""
+
+    optimiser: torch.optim.Optimizer
+    pace: float = 1.0
 
 
 class Muon(torch.optim.Optimizer):
@@ -53,19 +62,33 @@ def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     return x
 
 
-def build_optimisers(
-    network: nn.Module, recipe: Recipe, hardware: Hardware
-) -> list[torch.optim.Optimizer]:
-    """Each has one group of parameters. `network` must be channels-last."""
+def build_optimisers(network: DetectorNetwork, recipe: Recipe, hardware: Hardware) -> list[Paced]:
+    """`network` must be channels-last."""
     if recipe.optimiser == "muon":
         return _muon_and_adamw(network, recipe, hardware)
     trained = [p for p in network.parameters() if p.requires_grad]
     # Biases, BatchNorm and fusion weights do not decay.
     weights, others = [p for p in trained if p.ndim > 1], [p for p in trained if p.ndim <= 1]
-    return [_classic(weights, recipe.weight_decay, recipe), _classic(others, 0, recipe)]
+    decaying = _paced(
+        weights, network, recipe, lambda ps: _classic(ps, recipe.weight_decay, recipe)
+    )
+    return [*decaying, Paced(_classic(others, 0, recipe))]
 
 
-def _classic(group: list[nn.Parameter], decay: float, recipe: Recipe) -> torch.optim.Optimizer:
+def _paced(
+    weights: Sequence[Tensor],
+    network: DetectorNetwork,
+    recipe: Recipe,
+    build: Callable[[list[Tensor]], torch.optim.Optimizer],
+) -> list[Paced]:
+    """One optimiser, or two where the backbone has a rate of its own."""
+    backbone, by_pace = set(network.backbone.parameters()), defaultdict(list)
+    for weight in weights:
+        by_pace[recipe.backbone_rate if weight in backbone else 1.0].append(weight)
+    return [Paced(build(some), pace) for pace, some in by_pace.items()]
+
+
+def _classic(group: Sequence[Tensor], decay: float, recipe: Recipe) -> torch.optim.Optimizer:
     common: dict[str, Any] = {"weight_decay": decay, "fused": True}
     if recipe.optimiser == "sgd":
         nesterov = recipe.nesterov and recipe.momentum > 0
@@ -77,9 +100,7 @@ def _classic(group: list[nn.Parameter], decay: float, recipe: Recipe) -> torch.o
     return adam(group, betas=(recipe.momentum, 0.999), **common)
 
 
-def _muon_and_adamw(
-    network: nn.Module, recipe: Recipe, hardware: Hardware
-) -> list[torch.optim.Optimizer]:
+def _muon_and_adamw(network: DetectorNetwork, recipe: Recipe, hardware: Hardware) -> list[Paced]:
     """Muon for the hidden convolutions, AdamW for the rest."""
     hidden = {
         module.weight: None
@@ -91,7 +112,8 @@ def _muon_and_adamw(
     rest = [p for p in network.parameters() if p.requires_grad and p not in hidden]
     betas = recipe.momentum, 0.99
     adam = torch.optim.AdamW(rest, betas=betas, weight_decay=recipe.weight_decay, fused=True)
-    return [adam, Muon(hidden, recipe.weight_decay, hardware.dtype)] if hidden else [adam]
+    muon = partial(Muon, weight_decay=recipe.weight_decay, dtype=hardware.dtype)
+    return [Paced(adam), *_paced(list(hidden), network, recipe, muon)]
 
 
 def _as_wide_matrix(weight: Tensor) -> Tensor:

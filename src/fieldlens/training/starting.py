@@ -70,6 +70,7 @@ def settle_backbone(spec: Spec, start: Start | None, insists: bool) -> tuple[Spe
         if insists or architecture.frozen_stride or architecture.frozen_depthwise:
             raise
         log.warning("%s", error)
+        recipe = replace(recipe, backbone_rate=1.0)
     if recipe.backbone_weights != "random" or architecture.backbone not in DARKNETS:
         log.warning("the backbone starts from random weights, and will need far longer to learn")
     return replace(spec, recipe=replace(recipe, backbone_weights="random", frozen_share=0.0)), None

@@ -1,14 +1,14 @@
 """The models by name, as data."""
 
 from fieldlens.core.errors import InputError
-from fieldlens.zoo.baselines import BASELINES, SCOUT
+from fieldlens.zoo.baselines import BASELINES, SCOUTS
 from fieldlens.zoo.papers import PAPERS
 from fieldlens.zoo.specs import Architecture, Augmentation, Recipe, Spec
 
 __all__ = ["MODELS", "PAPERS", "Architecture", "Augmentation", "Recipe", "Spec", "look_up"]
 
 MODELS = {
-    "scout": SCOUT,
+    **SCOUTS,
     **BASELINES,
     **{paper.model: paper.spec(BASELINES[paper.study.model]) for paper in PAPERS.values()},
 }

@@ -76,7 +76,7 @@ def _implied(asked: Mapping[str, Any], had: Mapping[str, Any]) -> dict[str, Any]
     if "backbone" in new:
         implied["backbone_weights"] = "random" if new["backbone"] in _UNPUBLISHED else "imagenet"
     if (implied | new).get("backbone_weights") == "random":
-        implied |= {"frozen_stride": 0, "frozen_depthwise": False}
+        implied |= {"frozen_stride": 0, "frozen_depthwise": False, "backbone_rate": 1.0}
     return implied
 
 

@@ -95,6 +95,8 @@ class Recipe:
     optimiser: Literal["muon", "sgd", "adam", "adamw", "auto"] = "muon"
     learning_rate: float = _between(3e-3, 0, 10)
     """0 takes YOLOv8's for the optimiser."""
+    backbone_rate: float = _between(1.0, 0, 10)
+    """Multiplies the learning rate of the backbone's convolutions."""
     momentum: float = _between(0.9, 0, 0.9999)
     nesterov: bool = False
     weight_decay: float = _between(0.3, 0, 10)
@@ -172,6 +174,8 @@ class Augmentation:
     """This and the next two are gains of 1, plus or minus up to so much."""
     brightness: float = _between(0.0, 0, 1)
     contrast: float = _between(0.0, 0, 1)
+    variety_at: float = _between(0.0, 0, 10**6)
+    """From a budget of so many crops an object, all crops are harder ones; 0 has none."""
 
 
 @dataclass(frozen=True)
