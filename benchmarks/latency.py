@@ -1,30 +1,50 @@
-"""Print the milliseconds from each JPEG file to its boxes: `latency.py TOOL MODEL IMAGE...`."""
+"""Print the milliseconds from each JPEG file to its boxes: `latency.py TOOL MODEL IMAGE...`.
+
+A tool that ends in `-folder` takes folders, and its times are for each photo in them.
+"""
 
 import json
 import sys
+import tempfile
 import time
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
+from typing import Any
 
-_WARM_UP_CALLS = 10
+_WARM_UP_SECONDS = 1
+
+
+def detector_for(tool: str, model: str) -> Callable[[str], Any]:
+    if tool.startswith(("peer", "sahi")):
+        import peer
+
+        return peer.load_sliced(model) if tool == "sahi" else peer.load(model)
+    import fieldlens
+    from fieldlens.runtime.model import load_for
+
+    loaded = load_for(model, is_many=tool.endswith("-folder"))
+
+    def whole_folder(folder: str) -> None:
+        with tempfile.TemporaryDirectory() as out:
+            fieldlens.detect(folder, loaded, out, pictures=False)
+
+    if tool.startswith("scale="):
+        return partial(loaded, scale=float(tool.removeprefix("scale=")))
+    return whole_folder if tool.endswith("-folder") else loaded
 
 
 def main(tool: str, model: str, *images: str) -> None:
-    if tool in ("peer", "sahi"):
-        import peer
-
-        detector = peer.load(model) if tool == "peer" else peer.load_sliced(model)
-    else:
-        import fieldlens
-
-        detector = fieldlens.load(model, engine=None if tool == "tiled" else tool)
-        detector = partial(detector, scale=1) if tool == "tiled" else detector
-    for _ in range(min(_WARM_UP_CALLS, len(images) // 4 + 1)):
+    detector, times = detector_for(tool, model), []
+    detector(images[0])
+    warm_at = time.perf_counter() + _WARM_UP_SECONDS
+    while time.perf_counter() < warm_at:
         detector(images[0])
-    times = []
     for image in images:
+        count = len(list(Path(image).iterdir())) if tool.endswith("-folder") else 1
         start = time.perf_counter()
         detector(image)
-        times.append(1000 * (time.perf_counter() - start))
+        times.append(1000 * (time.perf_counter() - start) / count)
     print(json.dumps(times))
 
 

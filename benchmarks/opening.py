@@ -55,10 +55,12 @@ def make(folder: Path, count: int) -> None:
     (folder / "classes.txt").write_text("pear\n")
 
 
-def timed(*arguments: object, allowed: tuple[int, ...] = (0,)) -> tuple[float, int, bytes]:
+def timed(
+    *arguments: object, allowed: tuple[int, ...] = (0,), python: object = sys.executable
+) -> tuple[float, int, bytes]:
     """Wall seconds, peak megabytes and output of a new Python process, on Linux."""
     output = subprocess.run(
-        [sys.executable, "-c", STOPWATCH, sys.executable, *map(str, arguments)],
+        [sys.executable, "-c", STOPWATCH, *map(str, (python, *arguments))],
         stdout=subprocess.PIPE,
         check=True,
     ).stdout

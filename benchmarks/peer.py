@@ -1,6 +1,7 @@
 """Train, export and run Ultralytics with every advantage. Runs in the peer's own environment."""
 
 import json
+import math
 import os
 import shutil
 import sys
@@ -21,6 +22,7 @@ import timm  # noqa: E402
 import torch  # noqa: E402
 import ultralytics  # noqa: E402
 import yaml  # noqa: E402
+from PIL import Image  # noqa: E402
 from ultralytics import YOLO  # noqa: E402
 from ultralytics.nn import tasks  # noqa: E402
 from ultralytics.utils import torch_utils  # noqa: E402
@@ -51,7 +53,7 @@ class ImageNetBackbone(torch.nn.Module):
 
 def build(model: str, folder: Path) -> YOLO:
     if model != STRONGEST:
-        return YOLO(f"{model}.yaml")
+        return YOLO(model if model.endswith(".pt") else f"{model}.yaml")
     tasks.TorchVision = ImageNetBackbone
     config = tasks.yaml_model_load("yolov8n.yaml")
     # Their neck reads layers 4, 6 and 8, so the three maps are put at those numbers.
@@ -82,31 +84,40 @@ def train(model: str, data: str, folder: str, options: str) -> None:
         exist_ok=True,
         device="cpu",
         cache="ram",
-        nbs=16,
         val=False,
         plots=False,
-        **arguments,
+        **{"nbs": 16} | arguments,
     )
     seconds = time.perf_counter() - started
     trained = YOLO(shutil.copy(out / "run/weights/last.pt", out))
-    found, size = {}, arguments["imgsz"]
-    for image in sorted((Path(data).parent / "test").glob("*.jpg")):
-        (result,) = trained(image, imgsz=size, conf=0.001, max_det=3000, verbose=False)
-        found[image.name] = result.boxes.data.tolist()
+    found = detections(trained, Path(data).parent / "test", arguments["imgsz"])
     outcome = {"version": ultralytics.__version__, "seconds": seconds, "found": found}
     (out / "test.json").write_text(json.dumps(outcome))
 
 
-def export(folder: str, data: str) -> None:
-    """Leave `float` and `int8` OpenVINO forms at 640 px beside the weights."""
-    for form, options in {"float": {}, "int8": {"quantize": 8, "data": data}}.items():
-        made = YOLO(Path(folder) / "last.pt").export(format="openvino", imgsz=640, **options)
-        shutil.move(made, Path(folder) / f"{form}_openvino_model")
+def detections(model: YOLO, folder: Path, size: int | list[int]) -> dict[str, Any]:
+    options = {"imgsz": size, "conf": 0.001, "max_det": 3000, "verbose": False}
+    return {p.name: model(p, **options)[0].boxes.data.tolist() for p in folder.glob("*.jpg")}
+
+
+def export(folder: str, side: str, out: str) -> None:
+    """Leave an OpenVINO INT8 form in `out`, no more padded than the test photos need."""
+    data = Path(folder, "data")
+    shapes = [Image.open(path).size[::-1] for path in (data / "test").glob("*.jpg")]
+    size = [
+        32 * math.ceil(int(side) / 32 * max(s[axis] / max(s) for s in shapes)) for axis in (0, 1)
+    ]
+    options = {"format": "openvino", "imgsz": size, "quantize": 8, "data": str(data / "data.yaml")}
+    shutil.move(YOLO(Path(folder, "last.pt")).export(**options), out)
+    found = detections(YOLO(out, task="detect"), data / "test", size)
+    Path(out, "test.json").write_text(json.dumps(found))
 
 
 def load(path: str) -> Callable[[str], Any]:
+    """For a photo or a folder of them."""
     model = YOLO(path, task="detect")
-    return lambda image: model(image, imgsz=640, verbose=False)
+    size = yaml.safe_load(Path(path, "metadata.yaml").read_text())["imgsz"]
+    return lambda source: [len(r) for r in model(source, imgsz=size, stream=True, verbose=False)]
 
 
 def load_sliced(path: str) -> Callable[[str], Any]:

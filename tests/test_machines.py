@@ -33,7 +33,13 @@ def torchrun(*arguments):
 
 
 def test_two_processes_write_one_run_as_good_as_one_does(orchard, run, tmp_path):
-    changes = "backbone_weights=random", "crop=128", "learning_rate=0.006", "patience=1"
+    changes = (
+        "backbone_weights=random",
+        "crop=128",
+        "learning_rate=0.006",
+        "patience=1",
+        "int8=false",
+    )
     options = "--epochs=25", "--batch=8", "--device=cpu", *(f"--set={c}" for c in changes)
     result = torchrun("-m", "fieldlens", "train", orchard, "--out", tmp_path, *options)
     assert result.returncode == 0, result.stderr

@@ -9,7 +9,6 @@ from builders import CPU, narrow, read_csv, sample, targets, write, write_image
 from safetensors.torch import load_file
 
 import fieldlens
-from fieldlens.augment.variety import varied
 from fieldlens.core.plan import Sizes, plan_views
 from fieldlens.datasets import read_dataset
 from fieldlens.networks import DetectorNetwork
@@ -236,19 +235,22 @@ def test_the_manuals_own_parts_train_and_detect_without_their_file(
     assert cli("eval", few, "--model", tmp_path / "run")[0] == 0
 
 
-@pytest.mark.parametrize(("steps", "low", "high"), [(1, 0, 0.1), (64, 0.3, 0.7), (500, 1, 1)])
+@pytest.mark.parametrize(
+    ("steps", "turned", "mixup"), [(10, 0.08, 0), (64, 0.5, 0), (192, 1, 0.2), (500, 1, 0.4)]
+)
 def test_harder_crops_go_by_how_often_the_budget_shows_each_object(
-    tmp_path, monkeypatch, steps, low, high
+    tmp_path, monkeypatch, steps, turned, mixup
 ):
-    harder = []
-    monkeypatch.setattr(batches, "varied", lambda *args: harder.append(1) or varied(*args))
-    samples = [
-        sample([[10, 10, 40, 40]] * 80, size=(100, 50), path=write_image(tmp_path / "a.jpg"))
-    ]
-    source = batches.CropBatches(samples, Sizes.fixed(100), changed(look_up("scout"), crop=64), 0)
+    used, real = [], batches.Pipeline
+    monkeypatch.setattr(batches, "Pipeline", lambda *args: used.append(args[0]) or real(*args))
+    photo = sample([[10, 10, 40, 40]] * 80, size=(100, 50), path=write_image(tmp_path / "a.jpg"))
+    source = batches.CropBatches([photo], Sizes.fixed(100), changed(look_up("scout"), crop=64), 0)
     for step in range(1, 11):
         source(step, spent=step / steps)
-    assert low <= len(harder) / 100 <= high
+    assert sum(one.quarter_turns for one in used) / len(used) == pytest.approx(turned, abs=0.1)
+    assert max(one.mixup for one in used) == pytest.approx(mixup)
+    source(steps - 1, spent=(steps - 1) / steps)
+    assert used[-1].mixup == 0
 
 
 @pytest.mark.parametrize("optimiser", ["muon", "adamw"])

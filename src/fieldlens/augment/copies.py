@@ -9,7 +9,7 @@ import numpy as np
 from fieldlens.augment.library import Library
 from fieldlens.augment.pipeline import Pipeline
 from fieldlens.augment.scene import Scene
-from fieldlens.augment.variety import varied, varied_share
+from fieldlens.augment.variety import recipe_for_crop
 from fieldlens.core.arrays import Pixels
 from fieldlens.core.boxes import rescale
 from fieldlens.core.drawing import class_colour, draw_boxes, sheet
@@ -82,7 +82,7 @@ def _write_copies(
     """Gives thumbnails of the first few."""
     library, side = Library(data.train, data.sizes), spec.recipe.crop or choose_crop(data.sizes)
     order = np.random.default_rng(seed).permutation(len(library))
-    share = varied_share(spec.augmentation, count, sum(len(s.boxes) for s in data.train))
+    copies_per_object = count / sum(len(sample.boxes) for sample in data.train)
     make_folder(folder / "images")
 
     def write_copy(number: int) -> Pixels | None:
@@ -91,7 +91,7 @@ def _write_copies(
         def recent() -> Scene:  # and so still in memory
             return library[order[(number - rng.integers(library.capacity)) % len(order)]]
 
-        own = varied(spec.augmentation) if share and rng.random() < share else spec.augmentation
+        own = recipe_for_crop(spec.augmentation, copies_per_object, rng)
         image, boxes, class_ids = Pipeline(own, data.sizes, rng, recent)(library[index], side)
         path = folder / f"images/{data.train[index].path.stem}_copy{number}.jpg"
         path.write_bytes(encode_jpeg(image, quality=95))

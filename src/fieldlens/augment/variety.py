@@ -1,23 +1,26 @@
 """Harder crops for a training that would otherwise learn its objects by heart.
 
-They slow a short training, so their share goes by how often each object will be seen.
+They slow a short training, so they go by how often each object will be seen.
 """
 
 from dataclasses import replace
 
+import numpy as np
+
 from fieldlens.zoo import Augmentation
 
-_MIXUP_ENDS_AT = 0.9
+_MOST_MIXUP, _MIXUP_ENDS_AT = 0.4, 0.9
 
 
-def varied_share(recipe: Augmentation, crops: float, objects: int) -> float:
-    """Of a training of so many `crops` in all, on so many labelled `objects`."""
-    return min(1.0, crops / objects / recipe.variety_at) if recipe.variety_at else 0.0
-
-
-def varied(recipe: Augmentation, spent: float = 0.0) -> Augmentation:
-    """`spent` is the share of the budget that is used."""
+def recipe_for_crop(
+    recipe: Augmentation, crops_per_object: float, rng: np.random.Generator, spent: float = 0.0
+) -> Augmentation:
+    """`crops_per_object` is over the whole budget, and `spent` the share of that which is used."""
+    need = crops_per_object / recipe.variety_at if recipe.variety_at else 0
+    if not need or rng.random() >= need:
+        return recipe
     low, high = sorted(recipe.scale_range)
+    mixup = _MOST_MIXUP * min(1, need - 1) if spent < _MIXUP_ENDS_AT else 0
     return replace(
         recipe,
         quarter_turns=True,
@@ -26,5 +29,5 @@ def varied(recipe: Augmentation, spent: float = 0.0) -> Augmentation:
         stretch=max(recipe.stretch, 0.2),
         hue=max(recipe.hue, 0.02),
         contrast=max(recipe.contrast, 0.3),
-        mixup=max(recipe.mixup, 0.4 * (spent < _MIXUP_ENDS_AT)),
+        mixup=max(recipe.mixup, mixup),
     )

@@ -13,7 +13,7 @@ from torch import Tensor
 from fieldlens.augment.library import Library
 from fieldlens.augment.pipeline import Pipeline
 from fieldlens.augment.scene import Scene
-from fieldlens.augment.variety import varied, varied_share
+from fieldlens.augment.variety import recipe_for_crop
 from fieldlens.core.arrays import Indices
 from fieldlens.core.plan import Sizes
 from fieldlens.datasets import Sample
@@ -69,8 +69,7 @@ class CropBatches:
         rng = np.random.default_rng([self._seed, step, *([3, rank] if rank else [])])
         recipe, augmentation = self._spec.recipe, self._spec.augmentation
         is_calm = augmentation.calm_share > 0 and spent >= 1 - augmentation.calm_share
-        planned = recipe.batch * step / spent if spent else 0
-        share = varied_share(augmentation, planned, self._objects)
+        crops_per_object = recipe.batch * step / spent / self._objects if spent else 0
         opened = int(step * self._images_per_step) if recipe.auto_scale else step * recipe.batch
 
         def any_scene() -> Scene:
@@ -78,7 +77,7 @@ class CropBatches:
             return self._scene_at(int(rng.integers(max(0, end - self._library.capacity), end)))
 
         def crop_of(source: Scene) -> Scene:
-            own = varied(augmentation, spent) if share and rng.random() < share else augmentation
+            own = recipe_for_crop(augmentation, crops_per_object, rng, spent)
             own = replace(own, mosaic=0, mixup=0) if is_calm else own
             return Pipeline(own, self._sizes, rng, any_scene)(source, side, side / recipe.crop)
 
