@@ -1,10 +1,20 @@
 """The wall time and peak memory of the commands that no other benchmark times."""
 
 import tempfile
+import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import opening
+from contest import test_split
+
+import fieldlens
+from fieldlens.deployment.timing import take_turns
+from fieldlens.zoo import MODELS
+
+_FEW_STEPS = {"steps": 2, "batch": 2, "validations": 1, "backbone_weights": "random"}
 
 
 def measure(small: Path, large: Path, run: Path, photos: list[Path]) -> dict[str, Any]:
@@ -22,6 +32,20 @@ def measure(small: Path, large: Path, run: Path, photos: list[Path]) -> dict[str
         commands[f"explain {size}"] = "explain", photo, "--model", run, "--out"
     commands["export"] = "export", run, "--format=openvino", "--int8", "--out"
     return {name: _timed(*command) for name, command in commands.items()}
+
+
+def each_model(data: Path) -> dict[str, Any]:
+    """A whole `train` of two steps, then a photo through it, with no boxes to suppress."""
+    result, photo = {}, test_split(data).samples[0].path
+    for name in MODELS:
+        with tempfile.TemporaryDirectory() as folder:
+            started = time.perf_counter()
+            run = fieldlens.train(data, folder, model=name, settings=_FEW_STEPS)
+            seconds, model = time.perf_counter() - started, fieldlens.load(run)
+        model.info = replace(model.info, threshold=1.0)
+        (ms,) = take_turns([model], [photo], seconds=0.3)
+        result[name] = {"train_seconds": round(seconds, 1), "median_ms": np.median(ms).round(1)}
+    return result
 
 
 def _timed(*command: object) -> dict[str, float]:

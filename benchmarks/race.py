@@ -17,7 +17,7 @@ from contest import HERE, compare_latency, export_peer, figures, test_split, tra
 import fieldlens
 
 STRONGEST_PEER = "yolov8n-imagenet"
-MINUTES, SPRINTS = 10, (0.5, 1, 1.8)
+MINUTES, SPRINTS = 10, (1, 1.8)
 SEEDS = {"pear": 3, "apple": 1, "tomato": 1, "whitefly": 1}
 PEER_OPTIONS = {
     "pear": {"imgsz": 416},
@@ -37,6 +37,11 @@ YOLO(sys.argv[1], task="detect")(sys.argv[2], verbose=False)"""
 Results = dict[str, dict[str, Any]]
 
 
+def job_name(crop: str, who: str, seed: int | None = None) -> str:
+    """The last seed's models are those that get timed."""
+    return f"race-{crop}-seed{SEEDS[crop] - 1 if seed is None else seed}-{who}"
+
+
 @dataclass(frozen=True)
 class Race:
     data: Path
@@ -50,11 +55,11 @@ class Race:
         jobs: dict[str, Callable[[], dict[str, Any]]] = {}
         for crop, seeds in SEEDS.items():
             for seed in range(seeds):
-                jobs[f"race-{crop}-seed{seed}-peer"] = partial(self.train_peer, crop, seed)
-                jobs[f"race-{crop}-seed{seed}-scout"] = partial(self.train, crop, seed, "scout")
-                jobs[f"race-{crop}-seed{seed}-sprint"] = partial(self.sprint, crop, seed)
+                jobs[job_name(crop, "peer", seed)] = partial(self.train_peer, crop, seed)
+                jobs[job_name(crop, "scout", seed)] = partial(self.train, crop, seed, "scout")
+                jobs[job_name(crop, "sprint", seed)] = partial(self.sprint, crop, seed)
         for model in LARGER_SCOUTS:
-            jobs[f"race-pear-seed0-{model}"] = partial(self.train, "pear", 0, model)
+            jobs[job_name("pear", model)] = partial(self.train, "pear", SEEDS["pear"] - 1, model)
         return jobs | {
             **{f"race-{crop}-curve": partial(self.curve, crop) for crop in SEEDS},
             "race-12mp": self.large_photos,
@@ -62,8 +67,8 @@ class Race:
             "race-install": install_size,
         }
 
-    def folder(self, crop: str, who: str, seed: int = 0) -> Path:
-        return self.work / f"race-{crop}-seed{seed}-{who}"
+    def folder(self, crop: str, who: str, seed: int | None = None) -> Path:
+        return self.work / job_name(crop, who, seed)
 
     def train_peer(self, crop: str, seed: int) -> dict[str, Any]:
         options = {"time": MINUTES / 60, "warmup_epochs": 1, "seed": seed} | PEER_OPTIONS[crop]
@@ -76,7 +81,7 @@ class Race:
 
     def sprint(self, crop: str, seed: int) -> dict[str, Any]:
         """New runs with longer and longer budgets, until one is as accurate as the peer's best."""
-        peers = (self.results.get(f"race-{crop}-seed{n}-peer") for n in range(SEEDS[crop]))
+        peers = (self.results.get(job_name(crop, "peer", n)) for n in range(SEEDS[crop]))
         goal, runs = max(peer["ap50_95"] for peer in peers if peer), {}
         for minutes in SPRINTS:
             out = self.folder(crop, "sprint", seed)
@@ -91,7 +96,7 @@ class Race:
     def curve(self, crop: str) -> dict[str, Any]:
         """Accuracy and latency of each contender at each size."""
         data, commands, scores = self.data / crop, {}, {}
-        trained = (m for m in ("scout", *LARGER_SCOUTS) if f"race-{crop}-seed0-{m}" in self.results)
+        trained = (m for m in ("scout", *LARGER_SCOUTS) if job_name(crop, m) in self.results)
         for model in trained:
             run = self.folder(crop, model)
             sizes = fieldlens.load(run).info.sizes

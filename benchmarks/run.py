@@ -97,6 +97,7 @@ def plan(race: Race) -> dict[str, Callable[[], dict[str, Any]]]:
     photos = [min((data / "pear/test/images").iterdir()), data / "large-photos/mango_0090.JPG"]
     sets = data / "pear", work / "made-2000"
     jobs["commands"] = partial(commands.measure, *sets, race.folder("pear", "scout"), photos)
+    jobs["each-model"] = partial(commands.each_model, data / "tomato")
 
     carrots, cauliflower = (
         data / "carrot-weed",

@@ -35,6 +35,14 @@ def test_there_is_no_cap_on_boxes():
     assert len(select(boxes, np.full((3600, 1), 0.9, np.float32), 0.5, Suppression())) == 3600
 
 
+def test_only_the_best_of_a_haze_of_faint_boxes_are_kept():
+    corners = np.indices((60, 60)).reshape(2, -1).T * 10
+    boxes = as_boxes(np.hstack([corners, corners + 8]))
+    scores = np.append(np.linspace(0.002, 0.03, 2400), [0.05] * 1200).astype(np.float32)
+    found = select(boxes, scores[:, None], 0.001, Suppression())
+    assert np.array_equal(found.scores, scores[::-1][: 1200 + 1000])
+
+
 @given(st.integers(0, 10**6), st.floats(0.05, 0.95))
 def test_a_threshold_only_filters(seed, conf):
     rng = np.random.default_rng(seed)

@@ -16,6 +16,7 @@ _VOTER_IOU = 0.6
 _VOTER_SHARE = 0.25
 _VOTING_FLOOR = 0.04
 """Fainter boxes stay where they are: a young network has thousands."""
+_FAINT_SHARE, _FEWEST_FAINT = 0.1, 1000
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,19 @@ def select(boxes: Boxes, scores: Floats, conf: float, rule: Suppression) -> Dete
     best = scores.max(axis=1)
     likely = np.flatnonzero(best >= min(conf, max(conf, _VOTING_FLOOR) * _VOTER_SHARE))
     voters = Detections(boxes[likely], best[likely], scores[likely].argmax(axis=1))
-    kept = suppress(voters[voters.scores >= conf], rule)
+    kept = suppress(_without_haze(voters[voters.scores >= conf], len(boxes)), rule)
     if not rule.votes:
         return kept
     voted_on = kept[kept.scores >= _VOTING_FLOOR]
     # In blocks, so that a dense scene needs no matrix of all against all.
     moved = [_vote(voted_on[start : start + 64], voters) for start in range(0, len(voted_on), 64)]
     return kept.with_boxes(np.vstack([*moved, kept.xyxy[len(voted_on) :]]))
+
+
+def _without_haze(found: Detections, cells: int) -> Detections:
+    """A young network gives every cell a faint box, and suppression is quadratic in them."""
+    most = (found.scores >= _VOTING_FLOOR).sum() + max(_FEWEST_FAINT, int(_FAINT_SHARE * cells))
+    return found if len(found) <= most else found.best_first()[:most]
 
 
 def _vote(kept: Detections, voters: Detections) -> Boxes:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtrit  # as scipy.stats.t.ppf, which takes a second longer to import
 
 CONFIDENCE = 0.95
 
@@ -28,7 +28,7 @@ def estimate(values: Sequence[float]) -> Estimate:
     if count < 2:
         return Estimate(values[0], math.nan, math.nan)
     deviation = float(np.std(values, ddof=1))
-    reach = float(stats.t.ppf((1 + CONFIDENCE) / 2, count - 1))
+    reach = float(stdtrit(count - 1, (1 + CONFIDENCE) / 2))
     return Estimate(float(np.mean(values)), deviation, reach * deviation / math.sqrt(count))
 
 
