@@ -38,8 +38,8 @@ Results = dict[str, dict[str, Any]]
 
 
 def job_name(crop: str, who: str, seed: int | None = None) -> str:
-    """The last seed's models are those that get timed."""
-    return f"race-{crop}-seed{SEEDS[crop] - 1 if seed is None else seed}-{who}"
+    """Without a seed, the middle one, whose models get timed."""
+    return f"race-{crop}-seed{SEEDS[crop] // 2 if seed is None else seed}-{who}"
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Race:
                 jobs[job_name(crop, "scout", seed)] = partial(self.train, crop, seed, "scout")
                 jobs[job_name(crop, "sprint", seed)] = partial(self.sprint, crop, seed)
         for model in LARGER_SCOUTS:
-            jobs[job_name("pear", model)] = partial(self.train, "pear", SEEDS["pear"] - 1, model)
+            jobs[job_name("pear", model)] = partial(self.train, "pear", SEEDS["pear"] // 2, model)
         return jobs | {
             **{f"race-{crop}-curve": partial(self.curve, crop) for crop in SEEDS},
             "race-12mp": self.large_photos,

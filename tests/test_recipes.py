@@ -75,6 +75,12 @@ def test_the_mango_schedule_is_the_papers():
     assert (schedule.total_steps, rates) == (14_000, pytest.approx([5e-4, 1e-3, 1e-4, 1e-5]))
 
 
+@pytest.mark.parametrize(("steps", "rate"), [(500, 3e-3), (1_500, 3e-3), (13_500, 1e-3)])
+def test_a_long_budget_lowers_scouts_rate(steps, rate):
+    schedule = Schedule(look_up("scout").recipe, steps_per_epoch=100)
+    assert schedule.at(steps // 4, spent=0.25).rate == pytest.approx(rate)
+
+
 def test_warm_up_gathers_batches_and_cools_odconv():
     schedule = Schedule(narrow("orange").recipe, steps_per_epoch=100)
     start, warm, cool = (schedule.at(step, step / 50_000) for step in (0, 299, 999))

@@ -44,6 +44,9 @@ class Schedule:
         factor = warmth * self._annealing(spent)
         if ends_at < 1:
             factor = min(factor, max(0.0, ends_at - spent) / COOL_DOWN_SHARE + 0.01)
+        if recipe.full_rate_steps and spent:
+            # A rate that suits a sprint would keep a long run stirred up, and wear ImageNet away.
+            factor /= math.sqrt(max(1.0, step / spent / recipe.full_rate_steps))
         summed = max(1.0, recipe.nominal_batch / recipe.batch)
         return Moment(
             recipe.learning_rate * factor,

@@ -102,6 +102,8 @@ class Recipe:
     weight_decay: float = _between(0.3, 0, 10)
     max_gradient_norm: float = _between(10.0, 0, 1e9)
     schedule: Literal["plateau", "linear", "cosine", "drops"] = "plateau"
+    full_rate_steps: int = _between(0, 0, 10**9)
+    """A budget of n times as many steps divides the rate by the root of n; 0 never does."""
     final_rate: float = _between(0.01, 0, 1)
     drops: tuple[float, ...] = _between((), 0, 1)
     """The shares of the budget at which the rate falls tenfold."""
