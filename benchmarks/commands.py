@@ -30,7 +30,7 @@ def measure(small: Path, large: Path, run: Path, photos: list[Path]) -> dict[str
         }
     for size, photo in zip(("small", "large"), photos, strict=True):
         commands[f"explain {size}"] = "explain", photo, "--model", run, "--out"
-    commands["export"] = "export", run, "--format=openvino", "--int8", "--out"
+    commands["export"] = "export", run, "--format=openvino", "--out"
     return {name: _timed(*command) for name, command in commands.items()}
 
 

@@ -22,6 +22,7 @@ from race import STRONGEST_PEER, Race
 
 import fieldlens
 from fieldlens.core.parallel import usable_cores
+from fieldlens.runtime.model_file import forms_of
 
 SAME_EPOCHS, SAME_SIZE = 25, 320
 # The peer runs with nbs=16 and val=False, and ends its mosaic 10 epochs before any end.
@@ -49,11 +50,8 @@ def smoke_run(data: Path, run: Path, **settings: object) -> dict[str, float]:
 def exported_forms(data: Path, run: Path) -> dict[str, Any]:
     """Each form's test score on its default engine, and its times on every engine."""
     with tempfile.TemporaryDirectory() as folder:
-        forms = {"float": run / "model.onnx"}
-        for name, form, int8 in (("int8.onnx", "onnx", True), ("ncnn", "ncnn", False)):
-            forms[name] = fieldlens.export(
-                run, Path(folder, name), format=form, int8=int8, data=data
-            ).path
+        forms = {path.name: path for path in forms_of(run)}
+        forms["ncnn"] = fieldlens.export(run, Path(folder, "ncnn"), format="ncnn", data=data).path
         timings = fieldlens.bench(forms.values(), data / "test/images", seconds=4)
         return {
             name: {"ap50_95": figures(fieldlens.evaluate(data, path).scores)["ap50_95"]}
@@ -75,11 +73,9 @@ def two_processes(data: Path, run: Path) -> dict[str, Any]:
 
 def plan(race: Race) -> dict[str, Callable[[], dict[str, Any]]]:
     data, work, peer, jobs = race.data, race.work, race.peer, race.jobs()
-    for name in ("pear", "apple", "tomato", "cauliflower", "whitefly"):
+    for name in ("pear", "apple", "tomato", "cauliflower"):
         key = f"scout-{name}-5min-seed0"
         jobs[key] = partial(train_ours, data / name, work / key, 0, minutes=5)
-    key = "scout-whitefly-5min-shrunk"
-    jobs[key] = partial(train_ours, data / "whitefly", work / key, 0, minutes=5, size=640)
 
     for seed in range(3):
         key = f"same-recipe-peer-seed{seed}"
@@ -97,6 +93,7 @@ def plan(race: Race) -> dict[str, Callable[[], dict[str, Any]]]:
     photos = [min((data / "pear/test/images").iterdir()), data / "large-photos/mango_0090.JPG"]
     sets = data / "pear", work / "made-2000"
     jobs["commands"] = partial(commands.measure, *sets, race.folder("pear", "scout"), photos)
+    jobs["exports-pear"] = partial(exported_forms, data / "pear", race.folder("pear", "scout"))
     jobs["each-model"] = partial(commands.each_model, data / "tomato")
 
     carrots, cauliflower = (
@@ -129,7 +126,6 @@ def field_jobs(race: Race) -> dict[str, Callable[[], dict[str, Any]]]:
         "long-video": partial(field_scale.long_videos, *pear),
         "mosaic-detect": partial(field_scale.large_mosaics, *pear, "detect"),
         "mosaic-weeds": partial(field_scale.large_mosaics, *cauliflower, "weeds"),
-        "exports-pear": partial(exported_forms, *pear),
         "two-processes": partial(two_processes, data / "pear", work / "two-processes"),
         "fruit-learnt": partial(fruit.on_learnt_kinds, data),
         "fruit-left-out": partial(fruit.on_the_left_out_kind, data, left_out),
