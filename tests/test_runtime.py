@@ -107,6 +107,16 @@ def test_photos_of_one_plant_each_settle_the_scale_together():
     assert (settled, probe.best) == ([False, False, True], 0.5)
 
 
+def test_many_doubtful_boxes_do_not_outvote_a_few_sure_ones():
+    def detect_at(scale):
+        count, score = (30, 0.65) if scale == 1 else (4, 0.9)
+        return detections([[0, 0, 40, 40]] * count, [score] * count)
+
+    probe = ScaleProbe([0.125, 1], object_size=40)
+    probe.add(detect_at)
+    assert probe.best == 0.125
+
+
 @pytest.mark.parametrize("size", [(1, 1), (700, 3), (33, 47)])
 def test_odd_sizes_run(model, size):
     (found,) = model.map(lambda *args: args[-1], [np.zeros((*size, 3), np.uint8)], conf=0)

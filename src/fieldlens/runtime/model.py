@@ -142,12 +142,13 @@ class Model:
         return None if self.info.sizes.any_distance else self.choose_scale(photo)
 
     def new_probe(self, size: Size) -> ScaleProbe:
-        return ScaleProbe(self.info.sizes.candidate_scales(size), self.info.sizes.object_size)
+        sizes = self.info.sizes
+        return ScaleProbe(sizes.candidate_scales(size), sizes.object_size, sizes.any_distance)
 
     def choose_scale_for_parts(self, parts: Iterable[Photo]) -> float:
         """For a mosaic, whose size says nothing: the training scale, or a better one near it."""
         sizes = self.info.sizes
-        probe = ScaleProbe(sizes.scales_around(), sizes.object_size)
+        probe = ScaleProbe(sizes.scales_around(), sizes.object_size, sizes.any_distance)
         for part in parts if sizes.adapts else ():
             self.try_scales(probe, part)
         return probe.best if probe.is_settled else sizes.scale
