@@ -19,6 +19,7 @@ import fieldlens
 STRONGEST_PEER = "yolov8n-imagenet"
 MINUTES, SPRINTS = 10, (1, 1.8)
 SEEDS = {"pear": 3, "apple": 1, "tomato": 1, "whitefly": 1}
+TIMED_SEED = {crop: seeds // 2 for crop, seeds in SEEDS.items()}
 PEER_OPTIONS = {
     "pear": {"imgsz": 416},
     "apple": {"imgsz": 416},
@@ -38,8 +39,7 @@ Results = dict[str, dict[str, Any]]
 
 
 def job_name(crop: str, who: str, seed: int | None = None) -> str:
-    """Without a seed, the middle one, whose models get timed."""
-    return f"race-{crop}-seed{SEEDS[crop] // 2 if seed is None else seed}-{who}"
+    return f"race-{crop}-seed{TIMED_SEED[crop] if seed is None else seed}-{who}"
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Race:
                 jobs[job_name(crop, "scout", seed)] = partial(self.train, crop, seed, "scout")
                 jobs[job_name(crop, "sprint", seed)] = partial(self.sprint, crop, seed)
         for model in LARGER_SCOUTS:
-            jobs[job_name("pear", model)] = partial(self.train, "pear", SEEDS["pear"] // 2, model)
+            jobs[job_name("pear", model)] = partial(self.train, "pear", TIMED_SEED["pear"], model)
         return jobs | {
             **{f"race-{crop}-curve": partial(self.curve, crop) for crop in SEEDS},
             "race-12mp": self.large_photos,
