@@ -6,7 +6,7 @@ from contextlib import contextmanager
 _EXTRA_MODULES = {
     "train": {
         *("torch", "torchvision", "timm", "onnx", "safetensors", "huggingface_hub"),
-        *("matplotlib", "filelock", "scipy", "tomli"),
+        *("matplotlib", "scipy", "tomli"),
     },
     "heic": {"pillow_heif"},
     "serve": {"fastapi", "pydantic", "starlette", "uvicorn"},
