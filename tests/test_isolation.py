@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from scenery import texture, write_video
 
-TRAINING_STACK = ["torch", "timm", "matplotlib", "onnx", "safetensors", "filelock"]
+TRAINING_STACK = ["torch", "timm", "matplotlib", "onnx", "safetensors"]
 BASE = [*TRAINING_STACK, "fastapi", "ncnn", "rasterio", "ray", "scipy"]
 """What the base install lacks."""
 
