@@ -1,6 +1,5 @@
 """Find the files that label many images at once, and the images that they mean."""
 
-import base64
 import os
 import re
 import unicodedata
@@ -17,7 +16,7 @@ from fieldlens.core.images import IMAGE_SUFFIXES
 from fieldlens.datasets.archives import scratch_folder
 from fieldlens.datasets.formats import coco, cvat, label_studio, labelme, table
 from fieldlens.datasets.formats.marks import Entry, Index, Marks
-from fieldlens.datasets.formats.parsing import head_of, read_json, reading
+from fieldlens.datasets.formats.parsing import head_of, read_json
 from fieldlens.datasets.problems import Problem
 from fieldlens.datasets.split_names import first_split
 
@@ -78,7 +77,7 @@ class Indexes:
             return coco.read_index(content, file)
         if label_studio.is_label_studio(content):
             return label_studio.read_index(content, file)
-        if isinstance(content, dict) and "shapes" in content:
+        if labelme.is_labelme(content):
             entry = Entry(self._image_of_labelme(content, file), labelme.marks_in(content, file))
             return Index("labelme", [entry])
         if is_asked_for:
@@ -88,14 +87,13 @@ class Indexes:
     def _image_of_labelme(self, content: dict[str, Any], file: Path) -> str:
         """For a file with no image of its own name beside it."""
         named = str(content.get("imagePath") or file.stem)
-        if not content.get("imageData"):
+        if not (embedded := labelme.image_in(content, file)):
             return named
         suffix = PureWindowsPath(named).suffix.lower()
         alias = file.with_suffix(suffix if suffix in IMAGE_SUFFIXES else ".jpg")
         image = self._scratch / str(len(self.aliases)) / alias.name
         image.parent.mkdir()
-        with reading(file, "imageData"):
-            image.write_bytes(base64.b64decode(content["imageData"]))
+        image.write_bytes(embedded)
         # Saved with its image, under another name: that image is the original.
         if (original := self._locate(named, file, None)) and original.parent == file.parent:
             return str(original)

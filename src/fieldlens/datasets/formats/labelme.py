@@ -1,5 +1,6 @@
 """LabelMe labels: a JSON file an image, which points at that image."""
 
+import base64
 import json
 import math
 import os
@@ -9,7 +10,7 @@ from typing import Any
 
 from fieldlens.datasets.dataset import Sample
 from fieldlens.datasets.formats.marks import Marks, around_ellipse, as_points, number
-from fieldlens.datasets.formats.parsing import read_json, reading
+from fieldlens.datasets.formats.parsing import head_of, read_json, reading
 
 _OPEN_SHAPES = "point", "points", "line", "linestrip"
 
@@ -18,9 +19,28 @@ def read_marks(path: Path) -> Marks:
     return marks_in(read_json(path), path)
 
 
+def embedded_image(path: Path) -> bytes | None:
+    """The image file that a LabelMe file holds; None if it holds none, or is some other JSON."""
+    head = head_of(path)
+    if b'"shapes"' not in head and b'"imageData"' not in head:
+        return None
+    return image_in(read_json(path), path)
+
+
+def is_labelme(content: Any) -> bool:
+    return isinstance(content, dict) and "shapes" in content
+
+
+def image_in(content: Any, path: Path) -> bytes | None:
+    if not is_labelme(content) or not content.get("imageData"):
+        return None
+    with reading(path, "imageData"):
+        return base64.b64decode(content["imageData"])
+
+
 def marks_in(content: Any, path: Path) -> Marks:
     with reading(path):
-        if not isinstance(content, dict) or "shapes" not in content:
+        if not is_labelme(content):
             raise ValueError("not LabelMe, which has a list of 'shapes'")
         width, height = (number(content.get(key) or 0) for key in ("imageWidth", "imageHeight"))
         marks, shapes = Marks((width, height)), list(content["shapes"])
