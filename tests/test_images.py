@@ -1,15 +1,22 @@
+import io
+import struct
 import sys
 
+import cv2
 import numpy as np
 import pillow_heif
 import pytest
+import rasterio
 from builders import detections, orientation, write_image
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
+from scenery import texture
 
 from fieldlens import InputError
 from fieldlens.core.boxes import as_boxes
 from fieldlens.core.drawing import draw_detections
-from fieldlens.core.images import PhotoFile, as_photo
+from fieldlens.core.images import PhotoFile, as_photo, encode_jpeg
 
 TO_UPRIGHT = {
     1: lambda a: a,
@@ -61,16 +68,80 @@ def test_a_drones_jpeg_with_a_preview_gives_its_main_picture(tmp_path):
     assert abs(PhotoFile(tmp_path / "a.JPG").pixels().astype(int) - red_patch()).mean() < 4
 
 
-def test_heic_is_read_upright_or_says_what_to_install(tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["a.HEIC", "a.jpg"])
+def test_heic_is_read_upright_or_says_what_to_install(tmp_path, monkeypatch, name):
     pillow_heif.from_pillow(Image.fromarray(red_patch())).save(
-        tmp_path / "a.HEIC", exif=orientation(6).tobytes()
+        tmp_path / name, exif=orientation(6).tobytes()
     )
-    photo = PhotoFile(tmp_path / "a.HEIC")
+    Image.init()
+    monkeypatch.setattr(Image, "ID", [kind for kind in Image.ID if kind != "HEIF"])
+    photo = PhotoFile(tmp_path / name)
     assert photo.size == (64, 96)
     assert abs(photo.pixels().astype(int) - TO_UPRIGHT[6](red_patch())).mean() < 4
+    Image.ID.remove("HEIF")
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    with pytest.raises(InputError, match=r"a\.HEIC: .*\[heic\]"):
-        PhotoFile(tmp_path / "a.HEIC")
+    with pytest.raises(InputError, match=rf"{name}: .*\[heic\]"):
+        PhotoFile(tmp_path / name)
+
+
+def test_a_jpeg_that_is_named_heic_needs_no_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    assert PhotoFile(write_image(tmp_path / "a.heic", format="JPEG")).pixels().shape == (50, 100, 3)
+
+
+NOISE = np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+@pytest.mark.parametrize("channels", [[0], [2, 1, 0], [2, 1, 0, 0]], ids=["grey", "RGB", "RGBA"])
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_a_sensors_bits_in_a_sixteen_bit_file_fill_the_range(bits, channels, suffix):
+    samples = NOISE[..., channels].astype(np.uint16) << (bits - 8)
+    samples[..., 3:] = 65535
+    photo = PhotoFile("a", cv2.imencode(suffix, samples)[1].tobytes())
+    assert (photo.pixels() == NOISE[..., : len(channels)]).all()
+
+
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize(
+    "layout",
+    [{"nbits": 10}, {"nbits": 12}, {"nbits": 14}, {"interleave": "band"}, {"compress": "zstd"}],
+    ids=str,
+)
+def test_packed_and_planar_tiffs_read_the_same(tmp_path, layout, count):
+    samples = NOISE[..., :count].astype(np.uint16) << (layout.get("nbits", 12) - 8)
+    options = layout | {"dtype": "uint16", "photometric": "RGB" if count == 3 else "MINISBLACK"}
+    with rasterio.open(tmp_path / "a.tif", "w", "GTiff", 32, 24, count, **options) as raster:
+        raster.write(samples.transpose(2, 0, 1))
+    assert (PhotoFile(tmp_path / "a.tif").pixels() == NOISE[..., :count]).all()
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+@pytest.mark.parametrize("number", [3, 6])
+def test_deep_images_turn_upright(tmp_path, suffix, number):
+    path, grey = tmp_path / f"a{suffix}", NOISE[..., 0]
+    Image.fromarray(grey.astype(np.uint16) << 4).save(path, exif=orientation(number))
+    assert (PhotoFile(path).pixels()[..., 0] == TO_UPRIGHT[number](grey)).all()
+
+
+@pytest.mark.parametrize("number", TO_UPRIGHT)
+def test_deep_colour_tiffs_turn_upright(number):
+    options = cv2.IMWRITE_TIFF_COMPRESSION, 1
+    content = cv2.imencode(".tif", NOISE[..., ::-1].astype(np.uint16) << 4, options)[1].tobytes()
+    planar, turned = (struct.pack("<HHII", tag, 3, 1, n) for tag, n in ((284, 1), (274, number)))
+    photo = PhotoFile("a.tif", content.replace(planar, turned))
+    assert (photo.pixels() == TO_UPRIGHT[number](NOISE)).all()
+
+
+def test_a_dark_photo_that_was_widened_to_sixteen_bits_stays_dark():
+    dark = NOISE[..., 0] // 8
+    assert (as_photo(Image.fromarray(dark * np.uint16(257))).pixels()[..., 0] == dark).all()
+
+
+def test_floats_run_from_zero_to_one(tmp_path):
+    Image.fromarray(NOISE[..., 0] / np.float32(255)).save(tmp_path / "a.tif")
+    assert (PhotoFile(tmp_path / "a.tif").pixels() == NOISE[..., :1]).all()
 
 
 def test_sixteen_bits_are_scaled_and_not_clipped(tmp_path):
@@ -93,6 +164,67 @@ def test_a_file_cut_short_is_named(tmp_path, name, kept):
     (tmp_path / name).write_bytes(content[: int(len(content) * kept)])
     with pytest.raises(InputError, match=name):
         PhotoFile(tmp_path / name).pixels()
+
+
+def jpeg(**options):
+    file = io.BytesIO()
+    Image.fromarray(texture((320, 240))).save(file, "JPEG", quality=92, **options)
+    return file.getvalue()
+
+
+def with_unset_scan_fields(content):
+    at = content.index(b"\xff\xda") + 11
+    return content[:at] + bytes(3) + content[at + 3 :]
+
+
+ODDITIES = {
+    "none": lambda c: c,
+    "a video after the end": lambda c: c + b"\0\0\0\x18ftypmp42\xff\xd8" * 50,
+    "no end marker": lambda c: c[:-2],
+    "padding before the end": lambda c: c[:-2] + bytes(700) + c[-2:],
+    "stray bytes before the end": lambda c: c[:-2] + b"twelve bytes" + c[-2:],
+    "stray bytes in the header": lambda c: c.replace(b"\xff\xdb", bytes(40) + b"\xff\xdb", 1),
+    "an unknown JFIF version": lambda c: c.replace(b"JFIF\0\1", b"JFIF\0\3"),
+    "unset scan fields": with_unset_scan_fields,
+}
+
+
+@pytest.mark.parametrize("oddity", ODDITIES)
+@pytest.mark.parametrize("size", [None, (80, 60)])
+def test_a_cameras_oddity_is_read_and_hides_no_damage(oddity, size):
+    whole, odd = jpeg(), ODDITIES[oddity](jpeg())
+    assert (PhotoFile("a.jpg", odd).pixels(size) == PhotoFile("a.jpg", whole).pixels(size)).all()
+    with pytest.raises(InputError, match=r"a\.jpg: .*damaged"):
+        PhotoFile("a.jpg", odd[:5000] + odd[7000:]).pixels(size)
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_a_jpeg_that_is_damaged_in_the_middle_is_unreadable(options):
+    content, rng = jpeg(**options), np.random.default_rng(0)
+    for at in (len(content) // 3, len(content) // 2):
+        rest = len(content) - at
+        for damage in (bytes(2048), b"\xff" * 512, rng.bytes(2048), bytes(rest - 2), bytes(rest)):
+            with pytest.raises(InputError, match="damaged"):
+                PhotoFile("a.jpg", content[:at] + damage + content[at + len(damage) :]).pixels()
+
+
+def test_rare_chroma_subsampling_is_read():
+    options = cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_411
+    flat = cv2.imencode(".jpg", np.full((32, 32, 3), 128, np.uint8), options)[1].tobytes()
+    # Four blocks across become four down and two across. Grey blocks are all alike.
+    header = flat[: flat.index(b"\xff\xda") + 14].replace(b"\x01\x41\x00", b"\x01\x24\x00")
+    units = int(("001010" * 8 + "0000" * 2) * 2, 2).to_bytes(14, "big")
+    assert (PhotoFile("a.jpg", header + units + b"\xff\xd9").pixels() == 128).all()
+
+
+@given(st.integers(0, 700), st.binary(max_size=8), st.integers(0, 8))
+def test_any_change_to_a_jpegs_header_is_read_or_refused_in_words(at, added, removed):
+    content = encode_jpeg(NOISE)
+    try:
+        outcome = PhotoFile("a.jpg", content[:at] + added + content[at + removed :]).pixels((4, 3))
+    except InputError as error:
+        outcome = str(error)
+    assert "a.jpg" in outcome if isinstance(outcome, str) else outcome.shape == (3, 4, 3)
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")

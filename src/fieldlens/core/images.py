@@ -12,12 +12,13 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from fieldlens.core import bit_depth
 from fieldlens.core.arrays import Boxes, Pixels, Size
 from fieldlens.core.boxes import as_boxes
 from fieldlens.core.errors import InputError, needs_extra
 from fieldlens.core.files import PathLike
+from fieldlens.core.jpeg import REDUCTIONS, decode_jpeg
 
-_HEIF_SUFFIXES = ".heic", ".heif", ".hif"
 IMAGE_SUFFIXES = frozenset(
     (
         ".jpg",
@@ -30,9 +31,12 @@ IMAGE_SUFFIXES = frozenset(
         ".tiff",
         ".webp",
         ".avif",
-        *_HEIF_SUFFIXES,
+        ".heic",
+        ".heif",
+        ".hif",
     )
 )
+_HEIF_BRANDS = b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1"
 
 # EXIF orientation -> what turns the stored picture upright: (transpose, then mirror x, mirror y).
 _TURNS = {
@@ -45,12 +49,6 @@ _TURNS = {
     8: (True, False, True),
 }
 _NO_TURN = (False, False, False)
-_JPEG_REDUCTIONS = {
-    8: cv2.IMREAD_REDUCED_GRAYSCALE_8,  # These flags only reduce: colour is a flag of its own.
-    4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
-    2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
-    1: 0,
-}
 
 # Pillow warns at its limit and refuses twice that, which by default 200-megapixel phones pass.
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, 105_000_000)
@@ -93,7 +91,7 @@ class PhotoFile:
     def pixels(self, size: Size | None = None) -> Pixels:
         size = size or self.size
         spare = max(1.0, min(self.size[0] / size[0], self.size[1] / size[1]) * 1.01)
-        reduction = next(f for f in _JPEG_REDUCTIONS if f <= spare) if self._is_jpeg else 1
+        reduction = next(f for f in REDUCTIONS if f <= spare) if self._is_jpeg else 1
         if reduction not in self._decoded:  # kept, because a photo is often detected, then drawn
             decoded = self._decode_jpeg(reduction) if self._is_jpeg else self._decode_other()
             self._decoded = {reduction: decoded}
@@ -116,14 +114,18 @@ class PhotoFile:
 
     def _decode_other(self) -> Pixels:
         with self._opened() as image:
-            return _upright_rgb(image)
+            if not bit_depth.is_beyond_pillow(image):
+                return _upright_rgb(image)
+            if bit_depth.needs_gdal(image):
+                return self._upright(bit_depth.decode_with_gdal(self.content()))
+            pixels = bit_depth.decode_with_opencv(self.content())
+            return pixels if self.format == "TIFF" else self._upright(pixels)
 
     def _decode_jpeg(self, reduction: int) -> Pixels:
-        # OpenCV decodes straight into an array, where Pillow would copy the pixels twice.
-        flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | _JPEG_REDUCTIONS[reduction]
-        pixels = cv2.imdecode(np.frombuffer(self.content(), np.uint8), flags)
-        if pixels is None:
-            raise InputError(f"{self.path}: the JPEG is cut short or damaged")
+        with self._naming_errors():
+            return self._upright(decode_jpeg(self.content(), self.stored_size, reduction))
+
+    def _upright(self, pixels: Pixels) -> Pixels:
         transpose, mirror_x, mirror_y = self._turn
         if transpose:
             pixels = cv2.transpose(pixels)
@@ -133,13 +135,15 @@ class PhotoFile:
 
     @contextmanager
     def _opened(self) -> Iterator[Image.Image]:
+        with self._naming_errors(), _open(self.path, self._content) as image:
+            yield image
+
+    @contextmanager
+    def _naming_errors(self) -> Iterator[None]:
         try:
-            with _open(self.path, self._content) as image:
-                yield image
+            yield
         except UnidentifiedImageError:
             raise InputError(f"{self.path}: not an image, or in an unsupported format") from None
-        except InputError:
-            raise
         except (OSError, EOFError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
             raise InputError(f"{self.path}: {getattr(error, 'strerror', '') or error}") from None
 
@@ -191,13 +195,16 @@ def encode_jpeg(pixels: Pixels, quality: int = 88) -> bytes:
 
 
 def _open(path: Path, content: bytes | None) -> Image.Image:
-    if path.suffix.lower() in _HEIF_SUFFIXES:
-        try:
-            with needs_extra("heic"):
-                from pillow_heif import register_heif_opener
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
-        register_heif_opener()
+    """By its content: phones and messengers also give HEIC the name of a JPEG."""
+    try:
+        return Image.open(path if content is None else io.BytesIO(content))
+    except UnidentifiedImageError:
+        with path.open("rb") if content is None else io.BytesIO(content) as file:
+            if not file.read(12)[4:].startswith(_HEIF_BRANDS):
+                raise
+    with needs_extra("heic"):
+        from pillow_heif import register_heif_opener
+    register_heif_opener()
     return Image.open(path if content is None else io.BytesIO(content))
 
 
@@ -209,8 +216,8 @@ def _orientation(image: Image.Image) -> int:
 def _upright_rgb(image: Image.Image) -> Pixels:
     if _orientation(image) != 1:
         image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip and not scale
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode.startswith(("I", "F")):  # deep grey, which Pillow would clip and not scale
+        image = Image.fromarray(bit_depth.to_eight_bits(np.asarray(image)))
     return np.array(image if image.mode == "RGB" else image.convert("RGBA").convert("RGB"))
 
 
