@@ -16,7 +16,7 @@ from fieldlens.datasets.problems import Problem
 _IMAGE_FOLDER = re.compile(r"(jpeg)?images?|imgs?", re.IGNORECASE)
 # Tools write no file for an empty image, but nor does someone who stopped labelling. Up to this
 # share of a folder, images with no label file are taken as empty; past it they are left out.
-_EMPTY_SHARE = {"train": 0.1, "val": 0.5, "test": 0.5}
+_EMPTY_SHARE = 0.1
 _LEAST_TRUSTED_FIRST = ".json", ".txt", ".xml"
 """A JSON file beside a photo may be anything, and VOC names its classes where YOLO does not."""
 
@@ -52,7 +52,7 @@ def pair_up(layout: Layout, split: str, problems: list[Problem]) -> Iterator[Pai
             if own and (listing or has_others) and own.suffix.lower() == ".json":
                 own = own if b'"shapes"' in head_of(own) else None
             pairs.append(Pair(image, own or listing, names))
-        yield from _usable(pairs, _EMPTY_SHARE[split], problems)
+        yield from _usable(pairs, problems)
 
 
 def _label_folders(folder: Path, root: Path) -> Iterator[Path]:
@@ -103,11 +103,11 @@ def _orphans(files: list[Path], image_folder: Path) -> Iterator[Problem]:
             yield Problem("missing image", str(path))
 
 
-def _usable(pairs: list[Pair], empty_share: float, problems: list[Problem]) -> Iterator[Pair]:
+def _usable(pairs: list[Pair], problems: list[Problem]) -> Iterator[Pair]:
     # An index lists its empty images, so one that it omits was never looked at. A CSV cannot.
     lists_all = any(isinstance(p.labels, Listing) and p.labels.format != "csv" for p in pairs)
     bare = sum(pair.labels is None for pair in pairs)
-    are_empty = not lists_all and bare <= empty_share * len(pairs)
+    are_empty = not lists_all and bare <= _EMPTY_SHARE * len(pairs)
     for pair in pairs:
         is_waiting = isinstance(pair.labels, Listing) and pair.labels.marks is None
         if is_waiting or (pair.labels is None and not are_empty):

@@ -14,6 +14,8 @@ FAULTS = {
     "unlabelled": "images with no labels are left out; an empty .txt file marks one as empty",
     "duplicate box": "objects that are labelled twice",
     "similar classes": "class names that differ only by case or spaces",
+    "untrainable": "data that `train` refuses",
+    "class not in train": "classes that are scored but cannot be learnt",
 }
 DOUBTS = {
     "taken as empty": "images with no label file are taken as empty",
@@ -23,6 +25,7 @@ DOUBTS = {
     "past the edge": "boxes that reach well past the image are cut to it",
     "unsure rotation": "photos that EXIF turns, whose labels do not tell which way they were seen",
     "sliver": "boxes under 2 px across, or over 20 times as long as wide",
+    "unused class": "classes that are named but never labelled",
     "retake": "images that show the same scene as one in another split",
 }
 """Each kind, with what is said of it. A doubt may well be as it should."""
