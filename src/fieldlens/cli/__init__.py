@@ -5,7 +5,12 @@ import logging
 import sys
 
 from fieldlens.cli.commands import app
-from fieldlens.core.errors import InputError, TrainingError
+from fieldlens.core.errors import InputError, TrainingError, is_out_of_memory
+
+_OUT_OF_MEMORY = (
+    "out of memory; close other programs, or ask for less at once, "
+    "as with a lower --batch, --size, --scale or --threads"
+)
 
 
 class _Messages(logging.Handler):
@@ -23,6 +28,11 @@ def main() -> None:
     log.setLevel(logging.INFO)
     try:
         app(prog_name="fieldlens")
-    except (InputError, TrainingError, OSError) as error:
+    except Exception as error:
+        if is_out_of_memory(error):
+            print(f"error: {_OUT_OF_MEMORY}", file=sys.stderr)
+            sys.exit(1)
+        if not isinstance(error, InputError | TrainingError | OSError):
+            raise
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError | PermissionError) else 1)

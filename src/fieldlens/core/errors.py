@@ -1,5 +1,6 @@
 """Errors that are shown as one message, with no traceback."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -16,6 +17,18 @@ _EXTRA_MODULES = {
     "cluster": {"ray"},
 }
 
+# Libraries in C++ have no class of error for it, only these words.
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory"  # CUDA, MPS, image decoders
+    r"|insufficient memory"  # OpenCV
+    r"|not enough memory|paging file is too small"  # Windows
+    r"|(can't|cannot|failed to) allocate"  # torch, the C library, ONNX Runtime, OpenVINO
+    r"|bad_alloc|bad allocation"
+    r"|_ALLOC_FAILED|_ALLOCATION_FAILED"  # cuBLAS, cuDNN
+    r"|can't start new thread|failed to map segment",  # under a limit on the address space
+    re.IGNORECASE,
+)
+
 
 class InputError(ValueError):
     """A file, option or set-up is wrong. The message names it and the cause."""
@@ -23,6 +36,14 @@ class InputError(ValueError):
 
 class TrainingError(RuntimeError):
     """A training could not go on. Its last good checkpoint is intact."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether this is how Python or one of our libraries says that memory ran out."""
+    if isinstance(error, InputError):  # a file may have been blamed for it
+        return isinstance(error.__context__, RuntimeError) and is_out_of_memory(error.__context__)
+    words = getattr(error, "strerror", None) or str(error)  # the first leaves out file names
+    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(words))
 
 
 @contextmanager

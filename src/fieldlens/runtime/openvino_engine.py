@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fieldlens.core.arrays import Floats
-from fieldlens.core.errors import InputError
+from fieldlens.core.errors import InputError, is_out_of_memory
 from fieldlens.runtime.model_file import METADATA_KEY, ModelInfo, weights_file
 
 _CALLS_BEFORE_FITTING, _MOST_FITTED = 32, 4
@@ -32,7 +32,9 @@ class OpenVino:
         try:
             weights = [weights_file(path).read_bytes()] if path.suffix == ".xml" else []
             graph = core.read_model(path.read_bytes(), *weights)
-        except (RuntimeError, FileNotFoundError):
+        except (RuntimeError, FileNotFoundError) as error:
+            if is_out_of_memory(error):
+                raise
             kind = "OpenVINO" if path.suffix == ".xml" else "ONNX"
             raise InputError(f"{path}: not an {kind} model, or a damaged one") from None
         has_notes = graph.has_rt_info("framework")

@@ -12,6 +12,7 @@ import torch
 from fieldlens.core.suppression import Suppression
 from fieldlens.datasets.preparing import TrainingData
 from fieldlens.networks import Deployed, DetectorNetwork
+from fieldlens.runtime.input_cast import put_cast_first
 from fieldlens.runtime.model_file import ModelInfo
 from fieldlens.training.settings import Settings
 from fieldlens.zoo.specs import TORCHVISION_HEADS
@@ -57,4 +58,6 @@ def to_onnx(network: DetectorNetwork, window: int) -> onnx.ModelProto:
             opset_version=17,
             dynamo=False,
         )
-    return onnx.load_from_string(buffer.getvalue())
+    graph = onnx.load_from_string(buffer.getvalue())
+    put_cast_first(graph)
+    return graph

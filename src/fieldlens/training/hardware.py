@@ -3,6 +3,7 @@
 import ctypes
 import logging
 import platform
+import re
 import shutil
 from dataclasses import dataclass
 
@@ -14,6 +15,9 @@ from fieldlens.core.parallel import usable_cores
 log = logging.getLogger(__name__)
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_INSTALL_ADVICE = (
+    "install the build for your card as https://pytorch.org/get-started/locally/ shows"
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,16 @@ class Hardware:
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
+
+    @property
+    def memory_format(self) -> torch.memory_format:
+        """Channels-last is faster, but on MPS its BatchNorm gradients are wrong in torch 2.11."""
+        return torch.contiguous_format if self.device.type == "mps" else torch.channels_last
+
+    def sent_images(self, images: torch.Tensor) -> torch.Tensor:
+        """`uint8[B, H, W, 3]` on the device. Every map takes its memory format from them."""
+        planes = images.permute(0, 3, 1, 2).contiguous(memory_format=self.memory_format)
+        return sent(planes, self.device).permute(0, 2, 3, 1)
 
     @property
     def loader_threads(self) -> int:
@@ -43,22 +57,50 @@ def sent(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 
 def choose_hardware(device: str | None) -> Hardware:
-    present = ["cuda", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
-    present = present if torch.cuda.is_available() else []
-    present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
-    if device != "cpu" and not torch.cuda.is_available() and shutil.which("nvidia-smi"):
-        cause = "cannot reach its driver" if torch.version.cuda else "is a CPU build"
-        log.warning(
-            "your NVIDIA card is idle because torch %s %s; install the build for your card "
-            "as https://pytorch.org/get-started/locally/ shows",
-            torch.__version__,
-            cause,
-        )
-    if device is not None and device not in present:
-        raise InputError(f"device {device!r} is not available; choose from {', '.join(present)}")
-    chosen = torch.device(device or present[0])
+    """By default the first card that torch can use, else MPS, else the CPU."""
+    chosen = torch.device("cpu" if device == "cpu" else _choose_device(device))
     _keep_freed_memory()
     return Hardware(chosen, torch.bfloat16 if _has_bfloat16(chosen) else torch.float32)
+
+
+def _choose_device(asked: str | None) -> str:
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    faults = {f"cuda:{index}": _missing_kernels(index) for index in range(count)}
+    cards = [card for card, fault in faults.items() if not fault]
+    present = ["cuda", *cards] if cards else []
+    present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
+    if not count and shutil.which("nvidia-smi"):
+        cause = "cannot reach its driver" if torch.version.cuda else "is a CPU build"
+        faults["cuda:0"] = f"your NVIDIA card is idle because torch {torch.__version__} {cause}"
+
+    if asked is not None and asked not in present:
+        if fault := faults.get("cuda:0" if asked == "cuda" else asked):
+            raise InputError(f"device {asked!r} is not available: {fault}; {_INSTALL_ADVICE}")
+        raise InputError(f"device {asked!r} is not available; choose from {', '.join(present)}")
+    if asked is None:
+        for fault in filter(None, faults.values()):
+            log.warning("%s; %s", fault, _INSTALL_ADVICE)
+    chosen = asked or present[0]
+    return cards[0] if chosen == "cuda" and "cuda:0" not in cards else chosen
+
+
+def _missing_kernels(index: int) -> str | None:
+    """Why this build of torch cannot run on a card, which it would say only at the first step.
+
+    Machine code (`sm_`) runs on later cards of its own generation, and PTX (`compute_`) on all
+    later cards. ROCm's builds list neither.
+    """
+    card = torch.cuda.get_device_capability(index)
+    builds = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    if not builds:
+        return None
+    for kind, major, minor in builds:
+        if (int(major), int(minor)) <= card and (kind == "compute" or int(major) == card[0]):
+            return None
+    return (
+        f"torch {torch.__version__} has no kernels for cuda:{index}, "
+        f"a card of compute capability {card[0]}.{card[1]}"
+    )
 
 
 def _has_bfloat16(device: torch.device) -> bool:

@@ -11,7 +11,7 @@ from fieldlens.networks import DetectorNetwork
 from fieldlens.networks.odconv import OdConv
 from fieldlens.networks.torchvision_heads import TorchvisionHead
 from fieldlens.training.batches import Targets
-from fieldlens.training.hardware import Hardware, sent
+from fieldlens.training.hardware import Hardware
 from fieldlens.training.losses import build_loss
 from fieldlens.training.optimisers import build_optimisers
 from fieldlens.training.schedule import Moment
@@ -41,7 +41,7 @@ class _Objective(nn.Module):
 class Learner:
     def __init__(self, network: DetectorNetwork, spec: Spec, hardware: Hardware) -> None:
         self.network, self.team = network, ALONE
-        network.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network.to(hardware.device, memory_format=hardware.memory_format)  # type: ignore[call-overload]
         self.average = copy.deepcopy(network).eval()
         self.best = copy.deepcopy(self.average)
         self.hardware, self._recipe = hardware, spec.recipe
@@ -64,8 +64,7 @@ class Learner:
             self.network.backbone.train(not now.is_backbone_frozen)
         for temperature in self._temperatures:
             temperature.fill_(now.temperature)
-        device = self.hardware.device
-        losses = self._losses(sent(images, device), targets.to(device))
+        losses = self._losses(self.hardware.sent_images(images), targets.to(self.hardware.device))
         total = torch.stack(list(losses.values())).sum()
         # A team's gradients are averaged, so its size restores their sum.
         (total * len(images) * self.team.size if self._recipe.nominal_batch else total).backward()
@@ -100,7 +99,7 @@ class Learner:
 
     def _update(self, rate: float) -> None:
         if self._recipe.max_gradient_norm:
-            nn.utils.clip_grad_norm_(self._trained, self._recipe.max_gradient_norm, foreach=True)
+            nn.utils.clip_grad_norm_(self._trained, self._recipe.max_gradient_norm)
         for optimiser, pace in self._optimisers:
             optimiser.param_groups[0]["lr"] = rate * pace
             optimiser.step()
