@@ -9,14 +9,15 @@ import pytest
 import rasterio
 from builders import detections, read_csv, write, write_image
 from PIL import ExifTags, Image
-from rasterio import Affine
+from rasterio import CRS, Affine
+from rasterio.enums import ColorInterp
 from scenery import find_discs, scatter
 
 import fieldlens
 from fieldlens import InputError
 from fieldlens.core.images import PhotoFile
 from fieldlens.core.plan import Sizes
-from fieldlens.core.tags import capture_time, gps_position
+from fieldlens.core.tags import capture_time, gps_position, is_georeferenced
 from fieldlens.field.journal import open_journal
 from fieldlens.field.maps import mosaic
 from fieldlens.runtime import Model
@@ -36,10 +37,14 @@ def _small_patches(monkeypatch):
     monkeypatch.setattr(mosaic, "CORE_SIDE", 256)
 
 
-def write_mosaic(path, image, crs="EPSG:32633", **options):
+def write_mosaic(path, image, crs="EPSG:32633", names=(), marks=(), **options):
     options = {"transform": PLACES.get(crs), "photometric": "RGB", "tiled": True} | options
     shape = *image.shape[1::-1], image.shape[2]
     with rasterio.open(path, "w", "GTiff", *shape, crs, dtype=image.dtype, **options) as raster:
+        if names:
+            raster.descriptions = names
+        if marks:
+            raster.colorinterp = [ColorInterp[mark] for mark in marks]
         raster.write(image.transpose(2, 0, 1))
     return path
 
@@ -119,6 +124,126 @@ def test_no_data_is_skipped(perfect, tmp_path, kind):
     assert perfect.calls == 8
     with rasterio.open(tmp_path / "out/maps/a-density.tif") as raster:
         assert raster.read_masks(1).all(axis=0).tolist() == [True] * 5 + [False] * 8
+
+
+def whole_patch(path):
+    with mosaic.open_mosaic(path) as opened:
+        return opened.read((0, 0, *opened.size), 0)
+
+
+LAYERS = np.random.default_rng(0).integers(1, 255, (32, 48, 5), np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("count", "options", "expected"),
+    [
+        (5, {"names": ["Blue", "Green", "Red", "RedEdge", "NIR"]}, [2, 1, 0]),
+        (4, {"names": ["Red edge 717", "band_2_RED", "B3 (green)", "Blue-475"]}, [1, 2, 3]),
+        (3, {"names": ["B", "G", "R"], "photometric": "RGB"}, [2, 1, 0]),
+        (3, {"marks": ["blue", "green", "red"]}, [2, 1, 0]),
+        (3, {"names": ["Band 1", "Band 2", "Band 3"]}, [0, 1, 2]),
+        (4, {"names": ["Green", "Red", "Red edge", "NIR"]}, None),
+        (3, {"names": ["Near infra-red", "Red", "Green"], "photometric": "RGB"}, None),
+        (5, {}, None),
+    ],
+)
+def test_bands_are_taken_by_name_and_never_guessed(tmp_path, count, options, expected):
+    options = {"photometric": "MINISBLACK"} | options
+    path = write_mosaic(tmp_path / "a.tif", LAYERS[..., :count], **options)
+    if expected:
+        assert (whole_patch(path).image == LAYERS[..., expected]).all()
+    else:
+        with pytest.raises(InputError, match="cannot tell red, green and blue"):
+            whole_patch(path)
+
+
+@pytest.mark.parametrize("nodata", [None, 0, 255])
+@pytest.mark.parametrize("kind", ["fourth", "fifth", "named", "mask"])
+def test_a_transparent_margin_is_skipped_wherever_it_is_marked(tmp_path, kind, nodata):
+    count = {"fourth": 4, "mask": 3}.get(kind, 5)
+    image, opaque = LAYERS[..., :count].copy(), np.indices((32, 48))[1] >= 20
+    image[10:14, 30:34], image[20:24, 30:34] = 255, 0  # a highlight and a shadow
+    options = {}
+    if kind == "named":
+        options["names"] = ["red", "green", "blue", "nir", "Alpha"]
+    elif kind != "mask":
+        options["marks"] = [*["red", "green", "blue", "undefined"][: count - 1], "alpha"]
+    if options:
+        image[..., -1] = 255 * opaque
+    path = write_mosaic(tmp_path / "a.tif", image, nodata=nodata, **options)
+    if kind == "mask":
+        with rasterio.open(path, "r+") as raster:
+            raster.write_mask(opaque)
+    patch = whole_patch(path)
+    assert ((patch.is_valid > 0) == opaque).all()
+    assert (patch.image[opaque] == image[opaque][:, :3]).all()
+
+
+@pytest.mark.parametrize(
+    ("crs", "transform", "stretch"),
+    [
+        ("EPSG:4326", Affine(0.01 / 111_412, 0, 15, 0, -0.01 / 111_412, 60), (2, 1)),
+        ("EPSG:32633", PLACES["EPSG:32633"] @ Affine.scale(1, 0.5), (1, 2)),
+    ],
+)
+def test_pixels_that_are_not_square_give_true_sizes_and_cells(
+    perfect, tmp_path, crs, transform, stretch
+):
+    image, find_all = np.full((300, 400, 3), SOIL, np.uint8), perfect.network
+    scatter(image, 30)
+
+    def find_round(batch):
+        boxes, scores = find_all(batch)
+        width, height = (boxes[:, 2:] - boxes[:, :2]).T
+        return boxes, scores * (abs(np.log(width / height)) < 0.3)[:, None]
+
+    perfect.network, perfect.noise = find_round, 0
+    image = image.repeat(stretch[0], axis=1).repeat(stretch[1], axis=0)
+    fieldlens.detect(
+        write_mosaic(tmp_path / "a.tif", image, crs, transform=transform), perfect, tmp_path / "out"
+    )
+    sizes = [(p["width_m"], p["height_m"]) for p in points(tmp_path / "out/maps/a.geojson")[1]]
+    assert np.array(sizes) == pytest.approx(np.full((30, 2), 0.22), abs=0.02)
+    with rasterio.open(tmp_path / "out/maps/a-density.tif") as raster:
+        assert raster.shape == (3, 4)
+        assert raster.read().sum() == pytest.approx(30, rel=0.01)
+
+
+UTM = CRS.from_epsg(32633)
+WORLD = "0.01\n0\n0\n-0.01\n500000.005\n-0.005\n"
+SYSTEM = f"<SRS>{UTM.to_wkt()}</SRS>"
+GRID = "<GeoTransform>500000, 0.01, 0, 0, 0, -0.01</GeoTransform>"
+
+
+@pytest.mark.parametrize(
+    ("name", "sidecars"),
+    [
+        ("a.tif", {"a.tfw": WORLD, "a.tif.aux.xml": f"<PAMDataset>{SYSTEM}</PAMDataset>"}),
+        ("a.tiff", {"a.tiff.aux.xml": f"<PAMDataset>{SYSTEM}{GRID}</PAMDataset>"}),
+        ("a.TIF", {"a.TFW": WORLD, "a.PRJ": UTM.to_wkt(version="WKT1_ESRI")}),
+        ("a.jpg", {"a.jgw": WORLD, "a.prj": UTM.to_wkt()}),
+        ("a.png", {"a.wld": WORLD, "a.png.aux.xml": f"<PAMDataset>{SYSTEM}</PAMDataset>"}),
+    ],
+)
+def test_files_beside_an_image_put_it_on_the_map(perfect, tmp_path, name, sidecars):
+    image = np.full((200, 200, 3), SOIL, np.uint8)
+    centres, _ = scatter(image, 1)
+    Image.fromarray(image).save(tmp_path / name)
+    for sidecar, text in sidecars.items():
+        write(tmp_path / sidecar, text)
+    fieldlens.detect(tmp_path / name, perfect, tmp_path / "out")
+    positions, _ = points(tmp_path / "out/maps/a.geojson")
+    assert as_pixels(positions) == pytest.approx(centres, abs=2.5)
+
+
+def test_an_image_that_cannot_be_placed_is_a_photo_and_says_so(tmp_path, caplog):
+    path = write_image(tmp_path / "a.tif")
+    write(tmp_path / "a.tif.aux.xml", "<PAMDataset><Metadata/></PAMDataset>")
+    assert (is_georeferenced(path), caplog.text) == (False, "")
+    write(tmp_path / "a.tfw", WORLD)
+    assert not is_georeferenced(path)
+    assert "a.prj" in caplog.text
+    assert not is_georeferenced(tmp_path / "gone.tif")
 
 
 def results(folder):

@@ -1,5 +1,6 @@
 """When and where a picture was taken, from its tags."""
 
+import logging
 import math
 from datetime import datetime
 from pathlib import Path
@@ -8,9 +9,12 @@ from typing import Any
 from PIL.ExifTags import GPS, IFD, Base
 from PIL.TiffImagePlugin import PREFIXES, ImageFileDirectory_v2
 
+from fieldlens.core import sidecars
 from fieldlens.core.images import PhotoFile
 
-_GEO_KEY_DIRECTORY = 34735
+log = logging.getLogger(__name__)
+
+_PIXEL_SCALE, _TRANSFORMATION, _GEO_KEY_DIRECTORY = 33550, 34264, 34735
 
 
 def capture_time(photo: PhotoFile) -> str | None:
@@ -40,19 +44,41 @@ def gps_position(photo: PhotoFile) -> tuple[float, float] | None:
 
 
 def is_georeferenced(path: Path) -> bool:
-    """Whether it is a GeoTIFF. Only tags are read, so any size and any kind of pixel will do."""
-    if path.suffix.lower() not in (".tif", ".tiff"):
+    """Whether its tags, or the files beside it, give a pixel grid and a coordinate system.
+
+    No pixels are read, so any size and any kind of pixel will do.
+    """
+    driver = sidecars.GEO_SUFFIXES.get(path.suffix.lower())
+    if not driver:
         return False
+    try:
+        tags = _tiff_tags(path) if driver == "GTiff" else set()
+        notes = sidecars.auxiliary_content(path)
+        has_grid = bool(tags & {_PIXEL_SCALE, _TRANSFORMATION}) or b"<GeoTransform>" in notes
+        if not (has_grid or sidecars.world_file(path)):
+            return False
+        if _GEO_KEY_DIRECTORY in tags or b"<SRS" in notes or sidecars.projection_file(path):
+            return True
+    except OSError:
+        return False  # reading it as a photo will say why
+    log.warning(
+        f"{path}: has map coordinates but no coordinate system, so it is taken for a photo; "
+        f"for maps, put {path.stem}.prj beside it"
+    )
+    return False
+
+
+def _tiff_tags(path: Path) -> set[int]:
     with path.open("rb") as file:
         header = file.read(16)
         if len(header) < 16 or header[:4] not in PREFIXES:
-            return False
+            return set()
         tags = ImageFileDirectory_v2(header if b"+" in header[:4] else header[:8])  # BigTIFF
         if not tags.next < path.stat().st_size:
-            return False
+            return set()
         file.seek(tags.next)
         tags.load(file)
-    return _GEO_KEY_DIRECTORY in tags
+    return set(tags)
 
 
 def _degrees(parts: Any, hemisphere: object, signs: dict[str, int]) -> float:

@@ -21,7 +21,7 @@ def map_objects(survey: Survey, find: Finder, journal: Journal) -> Iterator[Dete
     """Detections in the mosaic's pixels, a patch at a time. The maps are written by the end."""
 
     def detect(patch: Patch, _core: Window) -> list[Any]:
-        found = find(patch.image, survey.scale)
+        found = survey.detect(find, patch)
         found = found[has_centre_in(found.xyxy, patch.core, _SEAM)]
         xs, ys = centres(found.xyxy).astype(int).T
         found = found[patch.is_valid[ys, xs] > 0]
@@ -40,7 +40,7 @@ def map_objects(survey: Survey, find: Finder, journal: Journal) -> Iterator[Dete
 
             points = centres(found.xyxy)
             cells.add_points(points, found.class_ids)
-            metres = (sides(found.xyxy).astype(float) * mosaic.pixel_side).round(3).tolist()
+            metres = (sides(found.xyxy).astype(float) * mosaic.pixel_sides).round(3).tolist()
             _, scores, class_ids = found.as_lists()
             for position, class_id, score, (width, height) in zip(
                 mosaic.positions(points).tolist(), class_ids, scores, metres, strict=True

@@ -26,34 +26,30 @@ class Cells:
 
     def __init__(self, mosaic: Mosaic, metres: float, names: Sequence[str]) -> None:
         self._mosaic, self._names = mosaic, names
-        smallest = math.ceil(max(mosaic.size) / _MOST_CELLS_A_SIDE)
-        self._side = max(smallest, round(metres / mosaic.pixel_side))
-        shape = [math.ceil(length / self._side) for length in mosaic.size[::-1]]
-        self.area = self._side**2 * mosaic.pixel_area
+        smallest = np.ceil(np.divide(mosaic.size, _MOST_CELLS_A_SIDE))
+        metres = max(metres, *(smallest * mosaic.pixel_sides))
+        self._sides: list[int] = np.round(metres / mosaic.pixel_sides).astype(int).tolist()
+        shape = np.ceil(np.divide(mosaic.size, self._sides)).astype(int).tolist()[::-1]
+        self.area = math.prod(self._sides) * mosaic.pixel_area
         self.valid_pixels: Floats = np.zeros(shape)
         self.sums: Floats = np.zeros((len(names), *shape), np.float32)
 
     def count_in(self, mask: Pixels, core: Window) -> Block:
         """The pixels that are set in each cell. `mask` shows `core`."""
         left, top, right, bottom = core
-        xs, ys = (
-            np.arange(start // self._side * self._side, end + self._side, self._side).clip(
-                start, end
-            )
-            - start
-            for start, end in ((left, right), (top, bottom))
-        )
+        width, height = self._sides
+        xs, ys = _cell_edges(left, right, width), _cell_edges(top, bottom, height)
         totals = cv2.integral((mask > 0).view(np.uint8))[np.ix_(ys, xs)]
-        return top // self._side, left // self._side, np.diff(np.diff(totals, axis=0)).tolist()
+        return top // height, left // width, np.diff(np.diff(totals, axis=0)).tolist()
 
     def add_points(self, points: Floats, bands: Indices) -> None:
         last = np.subtract(self._mosaic.size, 1)
-        columns, rows = (points.clip(0, last) // self._side).astype(int).T
+        columns, rows = (points.clip(0, last) // self._sides).astype(int).T
         np.add.at(self.sums, (bands, rows, columns), 1)
 
     def write(self, path: Path, values: Floats, unit: str) -> None:
         bands, height, width = values.shape
-        place = self._mosaic.transform @ rasterio.Affine.scale(self._side)
+        place = self._mosaic.transform @ rasterio.Affine.scale(*self._sides)
         shape = width, height, bands, self._mosaic.crs, place, "float32", _NO_DATA
         with (
             replacing(path) as draft,
@@ -66,3 +62,8 @@ class Cells:
 def add_block(table: Floats, block: Block) -> None:
     row, column, sums = block
     table[row : row + len(sums), column : column + len(sums[0])] += sums
+
+
+def _cell_edges(start: int, end: int, side: int) -> Indices:
+    """Those of the cells from `start` to `end`, counted from `start`."""
+    return np.arange(start // side * side, end + side, side).clip(start, end) - start

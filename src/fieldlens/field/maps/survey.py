@@ -6,7 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from fieldlens.core.arrays import Pixels
+from fieldlens.core.boxes import rescale
+from fieldlens.core.detections import Detections
 from fieldlens.core.files import make_folder
+from fieldlens.core.images import size_of
 from fieldlens.core.parallel import map_ahead, usable_cores
 from fieldlens.core.plan import Window
 from fieldlens.core.progress import progress_bar
@@ -33,13 +37,20 @@ class Survey:
         self.points_file = stem.with_name(f"{stem.name}.geojson")
         self.raster_file = stem.with_name(f"{stem.name}-density.tif")
         self.scale = finder.scale_for_parts(mosaic.samples())
-        wanted = 32 * math.ceil(finder.reach(self.scale) / 2 / 32 + 1)
+        reach = finder.reach(self.scale) * mosaic.pixel_side / mosaic.pixel_sides.min()
+        wanted = 32 * math.ceil(reach / 2 / 32 + 1)
         self.margin = min(max(wanted, _MARGINS[0]), _MARGINS[1])
         """Any object whose centre is in a core lies whole in its patch."""
         log.info(
             f"{mosaic.path.name}: {1000 * mosaic.pixel_side:.3g} mm a pixel; using scale "
             f"{self.scale:.3g}, which --scale overrides"
         )
+
+    def detect(self, find: Callable[[Pixels, float], Detections], patch: Patch) -> Detections:
+        """`find(image, scale)` on the patch as it looks on the ground, in the patch's pixels."""
+        image = self.mosaic.with_square_pixels(patch.image)
+        found = find(image, self.scale)
+        return found.with_boxes(rescale(found.xyxy, size_of(image), size_of(patch.image)))
 
     def map(
         self, work: Callable[[Patch, Window], Any], journal: Journal
