@@ -16,9 +16,9 @@ from scenery import find_discs, scatter
 import fieldlens
 from fieldlens import InputError
 from fieldlens.core.images import PhotoFile
+from fieldlens.core.output_folder import OutputFolder
 from fieldlens.core.plan import Sizes
 from fieldlens.core.tags import capture_time, gps_position, is_georeferenced
-from fieldlens.field.journal import open_journal
 from fieldlens.field.maps import mosaic
 from fieldlens.runtime import Model
 from fieldlens.runtime.model_file import ModelInfo
@@ -291,7 +291,7 @@ def test_a_photo_that_changed_while_stopped_is_done_again(perfect, tmp_path):
 
 def test_two_jobs_cannot_share_a_folder(perfect, tmp_path):
     photo = write_image(tmp_path / "photos/a.jpg")
-    with open_journal(tmp_path, perfect, ()), pytest.raises(InputError, match="another job"):
+    with OutputFolder(tmp_path, "count"), pytest.raises(InputError, match="another job"):
         fieldlens.detect(photo, perfect, tmp_path)
 
 

@@ -16,8 +16,13 @@ def check_format(name: str) -> None:
         raise InputError(f"no label format {name!r}; choose from {', '.join(LABEL_FORMATS)}")
 
 
-def write_labels(dataset: Dataset, label_format: str, folder: Path) -> None:
-    """Write labels under `folder`, in the same subfolders as their images."""
+def write_labels(
+    dataset: Dataset, label_format: str, folder: Path, destination: Path | None = None
+) -> None:
+    """Write labels under `folder`, in the same subfolders as their images.
+
+    Paths in them lead from `destination`, where `folder` is a draft that will be moved there.
+    """
     if label_format == "coco":
         write_text(folder / "annotations.json", coco.format_dataset(dataset))
         return
@@ -29,7 +34,8 @@ def write_labels(dataset: Dataset, label_format: str, folder: Path) -> None:
         elif label_format == "voc":
             write_text(path, voc.format_labels(sample, dataset.names))
         else:
-            write_text(path, labelme.format_labels(sample, dataset.names, path.parent))
+            parent = (destination or folder) / path.parent.relative_to(folder)
+            write_text(path, labelme.format_labels(sample, dataset.names, parent))
     if label_format == "yolo":  # LabelImg wants the names beside the labels
         for parent in {path.parent for path in paths}:
             write_text(parent / "classes.txt", "".join(f"{name}\n" for name in dataset.names))

@@ -56,7 +56,7 @@ def bench(
         if not (sources := as_list(images)):
             side, sources = contenders[0][1].info.sizes.long_side, [Path(folder, "made.jpg")]
             Path(sources[0]).write_bytes(encode_jpeg(made_picture((side, side * 3 // 4))))
-        paths = list(find_images(sources, ()).values())
+        paths = list(find_images(sources).values())
         times = take_turns([model for _, model in contenders], paths, seconds)
     return [
         Timing(name, model.engine, len(ms), *np.percentile(ms, [50, 99]).round(2).tolist())

@@ -3,14 +3,15 @@
 import json
 import logging
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import IO
 
 from fieldlens.core.errors import InputError
-from fieldlens.core.files import PathLike, csv_rows, make_folder, write_atomically
+from fieldlens.core.files import PathLike, csv_rows
+from fieldlens.core.output_folder import OutputFolder
 from fieldlens.core.progress import progress_bar
 from fieldlens.field.finder import DetectorLike
 from fieldlens.field.footage import Footage, Frame, LiveFeed, VideoWriter, until_stopped
@@ -21,6 +22,7 @@ from fieldlens.runtime.model import load_for
 log = logging.getLogger(__name__)
 
 _SUMMARY, _OBJECTS, _TRACKS, _VIDEO = "count.json", "objects.csv", "tracks.csv", "counted.mp4"
+_TABLES = _SUMMARY, _OBJECTS, _TRACKS
 _OBJECT_COLUMNS = "track", "class", "score", "first_frame", "last_frame", "sightings"
 _TRACK_COLUMNS = "frame", "seconds", "track", "class", "score", "x1", "y1", "x2", "y2"
 _DOUBTFUL_SHARE = 0.1
@@ -55,40 +57,28 @@ def count(
     source is counted for `seconds`, or until Ctrl-C. A video that is cut short, or whose frames do
     not overlap, raises `InputError` after those files are written.
     """
-    footage, folder = open_footage(source, seconds), Path(out) if out else None
-    if video and not folder:
+    footage = open_footage(source, seconds)
+    if video and not out:
         raise InputError("--video needs --out")
-    detector = load_for(model, is_many=not footage.is_live, device=device, threads=threads)
-    tracker, damage = Tracker(detector, conf=conf, scale=scale), None
-    if folder:
-        _claim_folder(folder, source)
-
-    # Sightings wait on disk, since only the end of the video shows which objects count.
-    with tempfile.TemporaryFile("w+") as sightings:
-        try:
-            with until_stopped(footage):
-                film = folder / _VIDEO if folder and video else None
-                for frame, tracks in _follow(tracker, footage, film):
-                    if folder:
-                        seen = frame.number, frame.seconds, tracks.ids.tolist(), tracks.as_lists()
-                        print(json.dumps(seen), file=sightings)
-        except InputError as error:
-            if not tracker.frames:
-                raise
-            damage = error
-        if not damage and tracker.cuts > max(1, _DOUBTFUL_SHARE * tracker.frames):
-            damage = InputError(
-                f"{tracker.cuts} of {tracker.frames} frames do not overlap the one before (for "
-                f"separate photos, use `fieldlens detect`)"
-            )
+    with ExitStack() as opened:
+        output = OutputFolder(out, "count", replaces=[_VIDEO]) if out else None
+        if output:
+            opened.enter_context(output)
+            output.protect([] if footage.is_live else [str(source)])
+            output.claim([*_TABLES, _VIDEO] if video else _TABLES)
+        detector = load_for(model, is_many=not footage.is_live, device=device, threads=threads)
+        tracker = Tracker(detector, conf=conf, scale=scale)
+        # Sightings wait on disk, since only the end of the video shows which objects count.
+        sightings = opened.enter_context(tempfile.TemporaryFile("w+"))
+        damage = _track(tracker, footage, output, video, sightings)
         is_whole = not damage and not (isinstance(footage, LiveFeed) and footage.outages)
         result = Count(
             tracker.total, tracker.counts, tracker.frames, tracker.unplaced_frames, is_whole
         )
-        if folder:
-            _write(folder, tracker, sightings, result, keeps_video=video)
-    if damage:
-        raise InputError(f"{damage}, so there is no whole count ({result.total} up to there)")
+        if output:
+            _write(output, tracker, sightings, result)
+        if damage:
+            raise InputError(f"{damage}, so there is no whole count ({result.total} up to there)")
     if result.unplaced_frames > _DOUBTFUL_SHARE * result.frames:
         log.warning(
             f"the camera's motion could not be told in {result.unplaced_frames} of {result.frames} "
@@ -97,20 +87,39 @@ def count(
     return result
 
 
-def _claim_folder(folder: Path, source: Source) -> None:
-    ours = [folder / name for name in (_OBJECTS, _TRACKS, _VIDEO)]
-    is_source = Path(str(source)).resolve() == (folder / _VIDEO).resolve()
-    if is_source or (any(path.exists() for path in ours) and not (folder / _SUMMARY).exists()):
-        raise InputError(f"{folder}: holds files that the results could replace; change --out")
-    make_folder(folder)
-    # It marks the folder as ours, even if the count is stopped.
-    if not (folder / _SUMMARY).exists():
-        write_atomically(folder / _SUMMARY, json.dumps({"complete": False}))
+def _track(
+    tracker: Tracker, footage: Footage, output: OutputFolder | None, draws: bool, sightings: IO[str]
+) -> InputError | None:
+    """Gives the reason why the count is not whole, if there is one."""
+    film = output.draft(_VIDEO) if output and draws else None
+    try:
+        with until_stopped(footage), closing(_follow(tracker, footage, film)) as followed:
+            for index, (frame, tracks) in enumerate(followed):
+                if output and index == 0:
+                    _withdraw_earlier_count(output)
+                if output:
+                    seen = frame.number, frame.seconds, tracks.ids.tolist(), tracks.as_lists()
+                    print(json.dumps(seen), file=sightings)
+    except InputError as error:
+        if not tracker.frames:
+            raise
+        return error
+    if tracker.cuts > max(1, _DOUBTFUL_SHARE * tracker.frames):
+        return InputError(
+            f"{tracker.cuts} of {tracker.frames} frames do not overlap the one before (for "
+            f"separate photos, use `fieldlens detect`)"
+        )
+    return None
+
+
+def _withdraw_earlier_count(output: OutputFolder) -> None:
+    output.remove([*_TABLES, _VIDEO])
+    output.write(_SUMMARY, json.dumps({"complete": False}).encode())
 
 
 def _follow(
     tracker: Tracker, footage: Footage, film: Path | None
-) -> Iterator[tuple[Frame, Tracks]]:
+) -> Generator[tuple[Frame, Tracks], None, None]:
     with ExitStack() as opened:
         advance = opened.enter_context(progress_bar("counting"))
         writer = film and opened.enter_context(closing(VideoWriter(film, footage)))
@@ -121,21 +130,19 @@ def _follow(
             yield frame, tracks
 
 
-def _write(
-    folder: Path, tracker: Tracker, sightings: IO[str], result: Count, keeps_video: bool
-) -> None:
-    write_atomically(folder / _SUMMARY, json.dumps(asdict(result), indent=1))
-    if not keeps_video:  # an earlier one would show other ids
-        (folder / _VIDEO).unlink(missing_ok=True)
+def _write(output: OutputFolder, tracker: Tracker, sightings: IO[str], result: Count) -> None:
+    """The summary comes last, since it says that the rest is whole."""
     classes = {one.id: tracker.class_name(one.class_id) for one in tracker.objects}
-    with csv_rows(folder / _OBJECTS, _OBJECT_COLUMNS) as add:
+    with csv_rows(output.draft(_OBJECTS), _OBJECT_COLUMNS) as add:
         for one in tracker.objects:
             add([one.id, classes[one.id], f"{one.score:.4f}", one.first, one.last, one.sightings])
     sightings.seek(0)
-    with csv_rows(folder / _TRACKS, _TRACK_COLUMNS) as add:
+    with csv_rows(output.draft(_TRACKS), _TRACK_COLUMNS) as add:
         for number, seconds, ids, (boxes, scores, _) in map(json.loads, sightings):
             moment = "" if seconds is None else f"{seconds:.3f}"
             for track, score, box in zip(ids, scores, boxes, strict=True):
                 if track in classes:
                     corners = (f"{x:.2f}" for x in box)
                     add([number, moment, track, classes[track], f"{score:.4f}", *corners])
+    output.publish()
+    output.write(_SUMMARY, json.dumps(asdict(result), indent=1).encode())

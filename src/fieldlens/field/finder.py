@@ -1,16 +1,17 @@
 """A model or any other detector, behind one call."""
 
 import os
+import uuid
 from collections.abc import Iterable
 from typing import TypeAlias
 
 from fieldlens.core.arrays import Pixels
 from fieldlens.core.detections import Detections, Detector
-from fieldlens.core.files import PathLike
+from fieldlens.core.files import PathLike, fingerprint
 from fieldlens.core.images import ImageLike, PhotoArray, as_photo
 from fieldlens.runtime import Model, load
 from fieldlens.runtime.model import check_options
-from fieldlens.runtime.model_file import USUAL_THRESHOLD
+from fieldlens.runtime.model_file import USUAL_THRESHOLD, weights_file
 from fieldlens.runtime.probing import ScaleProbe
 
 DetectorLike: TypeAlias = PathLike | Model | Detector | None
@@ -18,6 +19,14 @@ DetectorLike: TypeAlias = PathLike | Model | Detector | None
 
 _UNKNOWN_REACH = 256
 _OBJECTS_TO_BE_SURE, _FRAMES_BETWEEN_PROBES = 60, 30
+
+
+def identify(detector: object) -> object:
+    """What tells a stopped job that it has the same model. Only a model's file can."""
+    file = detector.path if isinstance(detector, Model) else None
+    if file and file.exists():
+        return [fingerprint(file), fingerprint(weights_file(file))]
+    return uuid.uuid4().hex
 
 
 class Finder:

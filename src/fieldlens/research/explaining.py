@@ -39,7 +39,7 @@ def explain(
 ) -> Explained:
     """Write `NAME.heat.jpg` for each image, for one class or by default for all."""
     folder, sources = Path(out), _as_paths(models)
-    named = find_images(_as_paths(images), leave_out=[folder.resolve()])
+    named = find_images(_as_paths(images))
     explainers = [Explainer.open(source) for source in sources]
     for source, names in zip(sources, (e.model.names for e in explainers), strict=True):
         if class_name is not None and class_name not in names:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import cv2
 import numpy as np
@@ -78,10 +78,11 @@ class Model:
     def map(
         self,
         work: Callable[[int, Photo, Detections], Result],
-        images: Iterable[ImageLike],
+        images: Iterable[Any],
         *,
         conf: float | None = None,
         scale: float | None = None,
+        opener: Callable[[Any], Photo] = as_photo,
     ) -> Iterator[Result | InputError]:
         """Give `work(index, photo, detections)` for each image, in order, or why it is unreadable.
 
@@ -92,7 +93,7 @@ class Model:
         def prepare() -> Iterator[Callable[[], Result] | InputError]:
             for index, image in enumerate(images):
                 try:
-                    photo = as_photo(image)
+                    photo = opener(image)
                     # Chosen here, in order, so that no race decides which photo is probed.
                     yield partial(process, index, photo, scale or self.shared_scale(photo))
                 except InputError as error:

@@ -4,30 +4,34 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from fieldlens.core.arrays import Size
 from fieldlens.core.cluster import connect
+from fieldlens.core.detections import Detections
 from fieldlens.core.errors import InputError
-from fieldlens.core.files import PathLike, make_folder
+from fieldlens.core.files import PathLike
 from fieldlens.core.images import size_of
+from fieldlens.core.journal import Journal
+from fieldlens.core.output_folder import OutputFolder
 from fieldlens.core.parallel import usable_cores
 from fieldlens.core.progress import progress_bar
 from fieldlens.datasets import Dataset, Sample
 from fieldlens.datasets.writing import check_format, write_labels
 from fieldlens.field.detecting.photos import PhotoJob
-from fieldlens.field.detecting.tables import DETECTIONS, Tables
-from fieldlens.field.finder import Finder
+from fieldlens.field.detecting.tables import COUNTS, DETECTIONS, PLACES, Tables
+from fieldlens.field.finder import Finder, identify
 from fieldlens.field.footage import Footage, VideoWriter, until_stopped
-from fieldlens.field.journal import Journal, open_journal
-from fieldlens.field.sources import Source, Sources, open_sources, protect_sources
+from fieldlens.field.sources import Source, Sources, open_sources
 from fieldlens.field.tracking import Tracker
 from fieldlens.runtime import Model
 from fieldlens.runtime.model import check_options, load_for
 
 log = logging.getLogger(__name__)
+
+_RESULTS = DETECTIONS, COUNTS, PLACES, "pictures", "maps"
 
 
 @dataclass
@@ -74,60 +78,68 @@ def detect(
     in metres. `on_line` gets each image's JSON line when it is ready. A file that cannot be read
     is reported, and does not stop the rest.
     """
-    out, labels = Path(out), [labels] if isinstance(labels, str) else labels
-    own = [path.resolve() for path in (out, out / "pictures", out / "maps")]
-    found = open_sources(sources, own, as_frames=frames, seconds=seconds)
-    drawn = out / "pictures" if pictures or (pictures is None and not found.is_live) else None
-    check_options(conf, scale)
-    _check_outputs(out, found, labels, drawn)
-    found.check_maps(out / "maps", cell, marker=out / DETECTIONS)
-    if cluster and (found.footage or found.mosaics):
-        raise InputError("--cluster is for photos, and not for videos or mosaics")
-    is_many = len(found.photos) >= 2 * (threads or usable_cores()) or found.has_long_ones
-    model = load_for(model, is_many, "cpu" if cluster else device, threads)
-    batch = Batch(out, dict.fromkeys(model.names, 0))
+    labels = [labels] if isinstance(labels, str) else labels
+    found = open_sources(sources, as_frames=frames, seconds=seconds)
+    draws = not found.is_live if pictures is None else pictures
+    _check_options(found, conf, scale, labels, cluster)
 
-    with ExitStack() as opened:
+    with OutputFolder(out, "detect", replaces=_RESULTS) as output, ExitStack() as opened:
+        output.protect(found.paths)
+        drawn = found.claim_pictures(output) if draws else {}
+        maps = found.claim_maps(output, cell)
+        for label_format in labels:  # someone may have corrected them
+            output.require_empty(label_format, "already has labels")
+
+        is_many = len(found.photos) >= 2 * (threads or usable_cores()) or found.has_long_ones
+        model = load_for(model, is_many, "cpu" if cluster else device, threads)
+        batch = Batch(output.path, dict.fromkeys(model.names, 0))
+        tables = opened.enter_context(Tables(output, found, model.names, on_line))
         workers = opened.enter_context(connect(cluster)) if cluster else None
-        make_folder(out)
-        journal = opened.enter_context(
-            open_journal(out, model, ("detect", conf, scale, cell, bool(drawn)))
-        )
-        tables = opened.enter_context(Tables(out, model.names, bool(found.footage), on_line))
-        job = PhotoJob(model, conf, scale, drawn, workers, device)
+        journal = output.open_journal(identify(model), ("detect", conf, scale, cell, draws))
+
+        job = PhotoJob(model, conf, scale, output, drawn, workers, device)
         samples = _in_photos(found, job, journal, tables, batch, keeps=bool(labels))
-        tracker, finder = (
-            partial(Tracker, model, conf=conf, scale=scale),
-            Finder(model, conf, scale),
-        )
         for name, footage in found.footage.items():
-            film = drawn and drawn / found.film_name(name)
-            _in_footage(name, footage, tracker(), film, tables, batch)
-        for name, stem in found.map_stems(out / "maps").items():
-            _in_mosaic(name, found.mosaics[name], finder, (stem, cell), journal, tables, batch)
-        for label_format in labels:
-            write_labels(Dataset(tuple(model.names), samples), label_format, out / label_format)
+            film = output.draft(drawn[name]) if draws else None
+            _in_footage(name, footage, Tracker(model, conf=conf, scale=scale), film, tables, batch)
+        finder = Finder(model, conf, scale)
+        for name, path in found.mosaics.items():
+            stem = output.draft(maps[name])
+            samples += _in_mosaic(name, path, finder, (stem, cell), journal, tables, batch)
+        for name in labels:
+            dataset = Dataset(tuple(model.names), tuple(samples))
+            write_labels(dataset, name, output.draft(name), output.path / name)
     return batch
 
 
-def _check_outputs(out: Path, sources: Sources, labels: Sequence[str], drawn: Path | None) -> None:
-    """Refuse to write over the user's photos, or over labels that someone may have corrected."""
+def _check_options(
+    sources: Sources,
+    conf: float | None,
+    scale: float | None,
+    labels: Sequence[str],
+    cluster: str | None,
+) -> None:
+    check_options(conf, scale)
     for label_format in labels:
         check_format(label_format)
-        if sources.footage or sources.mosaics:
-            raise InputError("--labels is for photos, and not for videos or mosaics")
-        if any((out / label_format).glob("*")):
-            raise InputError(f"{out / label_format}: already has labels; move them or change --out")
-    if drawn:
-        protect_sources(drawn, sources.paths, marker=out / DETECTIONS)
+    if labels and not (sources.photos or sources.mosaics):
+        raise InputError("--labels is for photos and mosaics, and not for videos")
+    if labels and sources.footage:
+        log.warning("videos are counted, but get no labels")
+    if cluster and not sources.photos:
+        raise InputError("--cluster is for photos, and not for videos or mosaics")
+
+
+def _sample(path: Path, name: str, size: Size, found: Detections) -> Sample:
+    return Sample(path, name, size, found.xyxy, found.class_ids, np.zeros(len(found), bool))
 
 
 def _in_photos(
     sources: Sources, job: PhotoJob, journal: Journal, tables: Tables, batch: Batch, keeps: bool
-) -> tuple[Sample, ...]:
+) -> list[Sample]:
     photos, samples = sources.photos, []
     if not photos:
-        return ()
+        return []
     with progress_bar("detecting") as advance:
         results = zip(photos.items(), job.run(photos, journal), strict=True)
         for done, ((name, path), seen) in enumerate(results, 1):
@@ -141,9 +153,8 @@ def _in_photos(
             batch.add(counts)
             batch.images += 1
             if keeps:
-                difficult = np.zeros(len(found), bool)
-                samples.append(Sample(path, name, size, found.xyxy, found.class_ids, difficult))
-    return tuple(samples)
+                samples.append(_sample(path, name, size, found))
+    return samples
 
 
 def _in_footage(
@@ -176,19 +187,21 @@ def _in_mosaic(
     journal: Journal,
     tables: Tables,
     batch: Batch,
-) -> None:
+) -> list[Sample]:
     from fieldlens.field.detecting.mosaics import map_objects
     from fieldlens.field.maps.mosaic import open_mosaic
     from fieldlens.field.maps.survey import Survey
 
-    counts = np.zeros(len(finder.names), int)
     try:
         with open_mosaic(path) as mosaic:
-            for found in map_objects(Survey(mosaic, finder, *maps, finder.names), finder, journal):
-                counts += tables.add_boxes(name, found)
+            parts = list(map_objects(Survey(mosaic, finder, *maps, finder.names), finder, journal))
     except InputError as error:
         batch.skip(error)
-    else:
-        tables.add_counts(name, counts)
-        batch.add(counts)
-        batch.images += 1
+        return []
+    counts = np.zeros(len(finder.names), int)
+    for found in parts:  # only now, so that a mosaic which is damaged further on leaves no rows
+        counts += tables.add_boxes(name, found)
+    tables.add_counts(name, counts)
+    batch.add(counts)
+    batch.images += 1
+    return [_sample(path, name, mosaic.size, Detections.join([Detections.empty(), *parts]))]

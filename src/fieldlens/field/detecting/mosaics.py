@@ -5,9 +5,9 @@ from typing import Any
 
 from fieldlens.core.boxes import as_boxes, centres, has_centre_in, iou, sides
 from fieldlens.core.detections import Detections
+from fieldlens.core.journal import Journal
 from fieldlens.core.plan import Window
 from fieldlens.field.finder import Finder
-from fieldlens.field.journal import Journal
 from fieldlens.field.maps.geojson import geojson_points
 from fieldlens.field.maps.mosaic import Patch
 from fieldlens.field.maps.survey import Survey

@@ -14,11 +14,12 @@ from fieldlens.core.cluster import Cluster
 from fieldlens.core.detections import Detections
 from fieldlens.core.drawing import draw_detections
 from fieldlens.core.errors import InputError
-from fieldlens.core.files import save_bytes
 from fieldlens.core.images import PhotoFile, encode_jpeg
+from fieldlens.core.journal import Journal, key_of
+from fieldlens.core.output_folder import OutputFolder
 from fieldlens.core.tags import capture_time, gps_position
 from fieldlens.datasets.writing import with_suffix
-from fieldlens.field.journal import Journal, key_of
+from fieldlens.field.media_files import open_photo
 from fieldlens.runtime import Model, load
 from fieldlens.runtime.model_file import INT8_FILE, MODEL_FILE
 
@@ -51,32 +52,32 @@ class PhotoJob:
     model: Model
     conf: float | None
     scale: float | None
-    pictures: Path | None
+    output: OutputFolder
+    pictures: Mapping[str, str]
+    """The name of each photo's drawn copy; empty if none are drawn."""
     cluster: Cluster | None = None
     device: str = "cpu"
 
     def run(self, photos: Mapping[str, Path], journal: Journal) -> Iterator[Seen | InputError]:
         """A result for each photo, in order."""
-        names, paths = with_suffix(list(photos), ".jpg"), list(photos.values())
-        keys = [key_of(path, name) for path, name in zip(paths, names, strict=True)]
+        names, paths = list(photos), list(photos.values())
+        keys = list(map(key_of, paths, with_suffix(names, ".jpg")))
         is_done = [
-            bool(journal.get(key)) and (not self.pictures or (self.pictures / name).exists())
+            bool(journal.get(key)) and (not self.pictures or self.output.keep(self.pictures[name]))
             for key, name in zip(keys, names, strict=True)
         ]
         left = [path for path, done in zip(paths, is_done, strict=True) if not done]
         fresh = self._on_cluster(self.cluster, left) if self.cluster else self._here(left)
         for name, path, key, done in zip(names, paths, keys, is_done, strict=True):
             if done:
-                self._scale_of(
-                    PhotoFile(path)
-                )  # so that the rest get the scale that they would have
+                self._scale_of(open_photo(path))  # the rest get the scale that they would have
                 yield Seen.from_lists(*journal.get(key))
             elif isinstance(outcome := next(fresh), InputError):
                 yield outcome
             else:
                 seen, picture = outcome
-                if self.pictures and picture:
-                    save_bytes(self.pictures / name, picture)
+                if picture:
+                    self.output.write(self.pictures[name], picture)
                 journal.put(key, seen.as_lists())
                 yield seen
 
@@ -87,14 +88,14 @@ class PhotoJob:
         def finish(_index: int, photo: Any, found: Detections) -> Outcome:
             return _outcome(photo, found, self.model.names, bool(self.pictures))
 
-        return self.model.map(finish, paths, conf=self.conf, scale=self.scale)
+        return self.model.map(finish, paths, conf=self.conf, scale=self.scale, opener=open_photo)
 
     def _on_cluster(self, cluster: Cluster, paths: Sequence[Path]) -> Iterator[Outcome]:
         """The model and the photos are sent, so the machines need share no folder."""
 
         def parcel(path: Path) -> Parcel:
             try:
-                photo = PhotoFile(path)
+                photo = open_photo(path)
                 return path, photo.content(), self._scale_of(photo)
             except InputError as error:
                 return error

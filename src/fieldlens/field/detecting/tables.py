@@ -2,56 +2,50 @@
 
 import json
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fieldlens.core.arrays import Indices, Size
 from fieldlens.core.detections import Detections
-from fieldlens.core.files import csv_rows
-from fieldlens.field.maps.geojson import geojson_points
+from fieldlens.core.output_folder import OutputFolder
+from fieldlens.field.sources import Sources
+from fieldlens.field.table_files import TableFiles
 from fieldlens.field.tracking import Tracks
 
-DETECTIONS = "detections.csv"
+DETECTIONS, COUNTS, PLACES = "detections.csv", "counts.csv", "counts.geojson"
 BOX_COLUMNS = "class", "score", "x1", "y1", "x2", "y2"
 
 
-class Tables(ExitStack):
+class Tables(TableFiles):
     def __init__(
         self,
-        out: Path,
+        output: OutputFolder,
+        sources: Sources,
         names: Sequence[str],
-        has_tracks: bool,
         on_line: Callable[[str], None] | None,
     ) -> None:
-        super().__init__()
-        self._names, self._has_tracks, self._on_line = names, has_tracks, on_line
-        columns = "image", *BOX_COLUMNS, *["track"] * has_tracks
-        self._add_box = self.enter_context(csv_rows(out / DETECTIONS, columns))
-        self._add_count = self.enter_context(
-            csv_rows(out / "counts.csv", ["image", "total", *names])
-        )
-        self._add_place = self.enter_context(
-            geojson_points(out / "counts.geojson", keeps_empty=False)
-        )
+        self._names, self._on_line = names, on_line
+        self._box_columns = (*BOX_COLUMNS, "track") if sources.footage else BOX_COLUMNS
+        headers = {DETECTIONS: ["image", *self._box_columns], COUNTS: ["image", "total", *names]}
+        output.claim(headers)
+        super().__init__(output, headers, PLACES, is_live=sources.is_live)
 
     def add_boxes(self, name: str, found: Detections) -> Indices:
         """Gives the count of each class."""
         for one in as_objects(found, self._names):
             corners = (f"{one[key]:.2f}" for key in BOX_COLUMNS[2:])
-            track = [one.get("track")] * self._has_tracks
-            self._add_box([name, one["class"], f"{one['score']:.4f}", *corners, *track])
+            track = [one.get("track")] if "track" in self._box_columns else []
+            self.add_row(DETECTIONS, [name, one["class"], f"{one['score']:.4f}", *corners, *track])
         return np.bincount(found.class_ids, minlength=len(self._names))
 
     def add_counts(
         self, name: str, counts: Indices, position: Sequence[float] | None = None
     ) -> None:
-        self._add_count([name, counts.sum(), *counts])
+        self.add_row(COUNTS, [name, counts.sum(), *counts])
         if position:
             by_class = {f"count_{n}": c for n, c in zip(self._names, counts.tolist(), strict=True)}
-            self._add_place(position, {"image": name, "total": int(counts.sum()), **by_class})
+            self.add_place(position, {"image": name, "total": int(counts.sum()), **by_class})
 
     def print_line(
         self, name: str, size: Size, found: Detections, captured: str | None, seconds: float | None

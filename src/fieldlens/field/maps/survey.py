@@ -11,11 +11,11 @@ from fieldlens.core.boxes import rescale
 from fieldlens.core.detections import Detections
 from fieldlens.core.files import make_folder
 from fieldlens.core.images import size_of
+from fieldlens.core.journal import Journal, key_of
 from fieldlens.core.parallel import map_ahead, usable_cores
 from fieldlens.core.plan import Window
 from fieldlens.core.progress import progress_bar
 from fieldlens.field.finder import Finder
-from fieldlens.field.journal import Journal, key_of
 from fieldlens.field.maps.density import Cells, add_block
 from fieldlens.field.maps.mosaic import Mosaic, Patch
 

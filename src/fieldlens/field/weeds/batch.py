@@ -13,24 +13,28 @@ import cv2
 from fieldlens.core.arrays import Floats, Pixels
 from fieldlens.core.detections import Detections
 from fieldlens.core.errors import InputError
-from fieldlens.core.files import PathLike, make_folder, save_bytes
-from fieldlens.core.images import PhotoFile, encode_jpeg
+from fieldlens.core.files import PathLike
+from fieldlens.core.images import encode_jpeg
+from fieldlens.core.journal import Journal, key_of
+from fieldlens.core.output_folder import OutputFolder
 from fieldlens.core.parallel import map_ahead, usable_cores
 from fieldlens.core.progress import progress_bar
 from fieldlens.core.tags import capture_time, gps_position
 from fieldlens.datasets.writing import with_suffix
-from fieldlens.field.finder import DetectorLike
+from fieldlens.field.finder import DetectorLike, identify
 from fieldlens.field.footage import Footage, Frame, VideoWriter, map_frames, until_stopped
-from fieldlens.field.journal import Journal, key_of, open_journal
-from fieldlens.field.sources import Source, open_sources, protect_sources
+from fieldlens.field.media_files import open_photo
+from fieldlens.field.sources import Source, Sources, open_sources
 from fieldlens.field.weeds.mapper import WeedMapper
 from fieldlens.field.weeds.records import Record, cover_of, draw_weeds, record_of
-from fieldlens.field.weeds.tables import WEEDS, Tables
+from fieldlens.field.weeds.tables import COVER, LINES, PLACES, SPRAY, WEEDS, Tables
 from fieldlens.field.weeds.weed_map import WeedMap
 
 log = logging.getLogger(__name__)
 
 MAX_CELLS_A_SIDE = 256
+
+_RESULTS = WEEDS, COVER, SPRAY, LINES, PLACES, "masks", "pictures", "maps"
 
 
 @dataclass
@@ -79,29 +83,38 @@ def weeds(
     cannot be read is reported, and does not stop the rest. The same call resumes a stopped job.
     """
     _check_options(mm_per_px, nozzles, rows)
-    folder = Path(out)
-    own = [(folder / name).resolve() for name in ("", "masks", "pictures", "maps")]
-    found = open_sources(sources, own, finds_videos=True, as_frames=frames, seconds=seconds)
+    found = open_sources(sources, as_frames=frames, seconds=seconds)
     masks, pictures = (not found.is_live if wish is None else wish for wish in (masks, pictures))
-    for name in ["masks"] * masks + ["pictures"] * pictures:
-        protect_sources(folder / name, found.paths, marker=folder / WEEDS)
-    found.check_maps(folder / "maps", cell, marker=folder / WEEDS)
     mapper, grid = WeedMapper(model, **mapping), (nozzles, rows) if nozzles else None
     options = "weeds", mm_per_px, grid, masks, pictures, cell, sorted(mapping.items())
 
-    make_folder(folder)
     with (
-        open_journal(folder, mapper.finder.detector, options) as journal,
-        Tables(folder, bool(mm_per_px), bool(grid), bool(found.footage), on_line) as tables,
+        OutputFolder(out, "weeds", replaces=_RESULTS) as output,
+        Tables(output, found, bool(mm_per_px), bool(grid), on_line) as tables,
     ):
-        job = _Job(mapper, mm_per_px, grid, masks, pictures, journal, tables, WeedBatch(folder))
+        output.protect(found.paths)
+        drawn = found.claim_pictures(output) if pictures else {}
+        masked = _claim_masks(output, found) if masks else {}
+        maps = found.claim_maps(output, cell, "-weeds")
+        journal = output.open_journal(identify(mapper.finder.detector), options)
+        batch = WeedBatch(output.path)
+        job = _Job(mapper, mm_per_px, grid, output, masked, drawn, journal, tables, batch)
         if found.photos:
             job.map_photos(found.photos)
         for name, footage in found.footage.items():
-            job.map_footage(name, footage, folder / "pictures" / found.film_name(name))
-        for name, stem in found.map_stems(folder / "maps", "-weeds").items():
-            job.map_mosaic(name, found.mosaics[name], stem, cell)
-    return job.batch
+            job.map_footage(name, footage)
+        for name, path in found.mosaics.items():
+            job.map_mosaic(name, path, output.draft(maps[name]), cell)
+    return batch
+
+
+def _claim_masks(output: OutputFolder, sources: Sources) -> dict[str, str]:
+    """For each photo the name of its mask, and for each video that of a folder of masks."""
+    files = [f"masks/{file}" for file in with_suffix(list(sources.photos), ".png")]
+    folders = ["masks/live" if sources.is_live else f"masks/{name}" for name in sources.footage]
+    output.claim_folder("masks")
+    output.claim([*files, *(name for folder in folders for name in output.names_in(folder))])
+    return dict(zip([*sources.photos, *sources.footage], [*files, *folders], strict=True))
 
 
 def _check_options(mm_per_px: float | None, nozzles: int | None, rows: int) -> None:
@@ -121,36 +134,36 @@ class _Job:
     mapper: WeedMapper
     mm_per_px: float | None
     grid: tuple[int, int] | None
-    masks: bool
-    pictures: bool
+    output: OutputFolder
+    masks: Mapping[str, str]
+    pictures: Mapping[str, str]
+    """These two give the name of each source's file, if such files are written."""
     journal: Journal
     tables: Tables
     batch: WeedBatch
 
     def map_photos(self, photos: Mapping[str, Path]) -> None:
-        stems = [name.removesuffix(".png") for name in with_suffix(list(photos), ".png")]
-
         def prepare() -> Iterator[tuple[str, Any]]:
-            for (name, path), stem in zip(photos.items(), stems, strict=True):
+            for name, path in photos.items():
+                files = [names[name] for names in (self.masks, self.pictures) if names]
                 try:
-                    photo, key = PhotoFile(path), key_of(path, name, stem)
-                    if done := self.journal.get(key):
-                        self.mapper.finder.scale_for(
-                            photo
-                        )  # the rest get the scale they would have
+                    photo, key = open_photo(path), key_of(path, name, *files)
+                    done = self.journal.get(key)
+                    if done and all(map(self.output.keep, files)):
+                        self.mapper.finder.scale_for(photo)  # the rest get the same scale
                         yield key, Record(*done)
                     else:
-                        yield key, (name, stem, photo, self.mapper.find_crops(photo.pixels()))
+                        yield key, (name, photo, self.mapper.find_crops(photo.pixels()))
                 except InputError as error:
                     self.batch.skip(error)
 
         def finish(job: tuple[str, Any]) -> tuple[str, Record]:
             if isinstance(job[1], Record):
                 return job
-            name, stem, photo, crops = job[1]
-            _, record, picture = self._map(name, stem, photo.pixels(), crops)
+            name, photo, crops = job[1]
+            _, record, picture = self._map(name, self.masks.get(name), photo.pixels(), crops)
             if picture is not None:
-                save_bytes(self.batch.out / f"pictures/{stem}.jpg", encode_jpeg(picture))
+                self.output.write(self.pictures[name], encode_jpeg(picture))
             return job[0], record._replace(
                 captured=capture_time(photo), position=gps_position(photo)
             )
@@ -161,18 +174,20 @@ class _Job:
                 self._add(record)
                 advance(done / len(photos), f"{done} of {len(photos)}")
 
-    def map_footage(self, name: str, footage: Footage, film: Path) -> None:
+    def map_footage(self, name: str, footage: Footage) -> None:
         following = self.mapper.following()
 
         def finish(job: tuple[Frame, Detections, Floats | None]) -> tuple[Any, ...]:
             frame, crops, motion = job
-            stem = frame.name_in("live" if footage.is_live else name)
-            return frame, motion, *self._map(frame.name_in(name), stem, frame.image, crops)
+            mask = f"{frame.name_in(self.masks[name])}.png" if self.masks else None
+            return frame, motion, *self._map(frame.name_in(name), mask, frame.image, crops)
 
         jobs = ((f, *following.before(f.image, self.mapper.find_crops(f.image))) for f in footage)
         with ExitStack() as opened, until_stopped(footage):
             advance = opened.enter_context(progress_bar("mapping"))
-            writer = opened.enter_context(closing(VideoWriter(film, footage)))
+            if self.pictures:
+                film = self.output.draft(self.pictures[name])
+                writer = opened.enter_context(closing(VideoWriter(film, footage)))
             try:
                 for frame, motion, found, record, picture in map_frames(finish, jobs, footage):
                     ids = following.identify(found, motion).tolist()
@@ -206,13 +221,12 @@ class _Job:
             self.batch.add(cover)
 
     def _map(
-        self, name: str, stem: str, image: Pixels, crops: Detections
+        self, name: str, mask: str | None, image: Pixels, crops: Detections
     ) -> tuple[WeedMap, Record, Pixels | None]:
         found = self.mapper.around(image, crops)
         grid = found.spray_grid(*self.grid) if self.grid else None
-        if self.masks:
-            mask = cv2.imencode(".png", found.mask)[1].tobytes()
-            save_bytes(self.batch.out / f"masks/{stem}.png", mask)
+        if mask:
+            self.output.write(mask, cv2.imencode(".png", found.mask)[1].tobytes())
         picture = draw_weeds(image, found, grid.spray if grid else None) if self.pictures else None
         return found, record_of(name, found, grid, self.mm_per_px), picture
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fieldlens.core.boxes import as_boxes, has_centre_in, sides
+from fieldlens.core.journal import Journal
 from fieldlens.core.plan import Window
-from fieldlens.field.journal import Journal
 from fieldlens.field.maps.density import add_block
 from fieldlens.field.maps.geojson import geojson_points
 from fieldlens.field.maps.mosaic import Patch

@@ -3,16 +3,10 @@
 import json
 import logging
 import sqlite3
-import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
-
-from fieldlens.core.errors import InputError
-from fieldlens.core.files import fingerprint
-from fieldlens.runtime import Model
-from fieldlens.runtime.model_file import weights_file
 
 log = logging.getLogger(__name__)
 
@@ -43,18 +37,12 @@ def key_of(path: Path, *parts: object) -> str:
 
 
 @contextmanager
-def open_journal(folder: Path, detector: object, options: object) -> Iterator[Journal]:
-    """What the same model did there with the same options. It is removed when the job ends."""
-    file = detector.path if isinstance(detector, Model) else None
-    model = (
-        [fingerprint(file), fingerprint(weights_file(file))]
-        if file and file.exists()
-        else uuid.uuid4().hex
-    )
+def open_journal(folder: Path, model: object, options: object) -> Iterator[Journal]:
+    """What the same model has done there with the same options, both told by their `repr`."""
     job, path = repr((FORMAT_VERSION, model, options)), folder / FILE
     try:
         with closing(sqlite3.connect(path, timeout=0, isolation_level=None)) as database:
-            # The exclusive lock keeps a second job out, and lets the log work on a network drive.
+            # The exclusive mode lets the write-ahead log work on a network drive.
             database.executescript(
                 "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL;"
                 "PRAGMA synchronous = OFF; CREATE TABLE IF NOT EXISTS done (key PRIMARY KEY, value)"
@@ -67,7 +55,4 @@ def open_journal(folder: Path, detector: object, options: object) -> Iterator[Jo
             journal.put(_JOB, job)
             yield journal
     except sqlite3.DatabaseError as error:
-        if "locked" in str(error):
-            raise InputError(f"{folder}: another job is writing here") from None
         raise OSError(f"{path}: {error}; to start afresh, delete it") from None
-    path.unlink()

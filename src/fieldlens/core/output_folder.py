@@ -1,0 +1,226 @@
+"""The folder that a command writes its results to."""
+
+import os
+import shutil
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from types import TracebackType
+
+from filelock import FileLock, Timeout
+
+from fieldlens.core import journal
+from fieldlens.core.errors import InputError
+from fieldlens.core.files import PathLike, make_folder, walk_files
+from fieldlens.core.manifest import GROWING, Checksum, Manifest
+from fieldlens.core.manifest_migration import unlisted_files
+
+_LOCK = ".fieldlens.lock"
+
+
+class OutputFolder:
+    """Holds a folder for one job, and replaces only what the same command wrote there before.
+
+    Leaving the `with` block without an error publishes the drafts, removes what an earlier job left
+    under `replaces`, and marks the job complete, in that order. Otherwise the drafts are removed,
+    unless `keeps_drafts`. Names are paths within the folder, with forward slashes. Threads may
+    share it.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        command: str,
+        *,
+        replaces: Iterable[str] = (),
+        keeps_drafts: bool = False,
+    ) -> None:
+        self.path = Path(path)
+        self.drafts = self.path / f".fieldlens-{command}.part"
+        """Whatever is written here appears in the folder, under the same name, once published."""
+        self.replaces = set(replaces)
+        self._command, self._keeps_drafts = command, keeps_drafts
+        self._current: set[str] = set()
+        self._has_begun = self._has_journal = False
+        self._guard = threading.Lock()
+        self._held, self._journal = ExitStack(), ExitStack()
+
+    def __enter__(self) -> "OutputFolder":
+        with ExitStack() as held:
+            held.enter_context(_locked(self.path))
+            self.manifest = Manifest(self.path, self._command)
+            if not self.manifest.path.exists():
+                self.manifest.adopt(unlisted_files(self.path, self._command))
+            if not self._keeps_drafts:
+                self.remove_drafts()  # those of a job that was killed
+                held.callback(self.remove_drafts)
+            self._held = held.pop_all()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        with self._held:
+            self._journal.__exit__(kind, error, traceback)
+            if error is None:
+                self._complete()
+
+    def claim(self, names: Iterable[str]) -> None:
+        """Refuse now, before any work, if writing these files would replace someone else's."""
+        for name in names:
+            path = self.path / name
+            if not os.path.lexists(path) or self.manifest.is_unchanged(name):
+                continue
+            if name not in self.manifest.files:
+                writer = f"`fieldlens {self._command}`"
+                raise self._refusal(name, f"would be replaced, and was not written by {writer}")
+            if not path.is_file() or path.stat().st_size:  # a power cut can empty a new file
+                raise self._refusal(name, "would be replaced, and has been edited")
+
+    def claim_folder(self, name: str) -> None:
+        """Refuse to put results among the files of a subfolder that has none of the command's."""
+        is_ours = any(one.startswith(f"{name}/") for one in self.manifest.files)
+        if (self.path / name).is_file() or (not is_ours and any(self.names_in(name))):
+            raise self._refusal(name, "holds files that the results could replace")
+
+    def require_empty(self, name: str = "", complaint: str = "holds files") -> None:
+        """For results that are never replaced. What a stopped job left there is removed."""
+        was_stopped = not self.manifest.is_complete
+        is_free = all(was_stopped and self.manifest.is_unchanged(n) for n in self.names_in(name))
+        if not is_free or (self.path / name).is_file():
+            raise InputError(f"{self.path / name}: {complaint}; choose a new or empty --out")
+        self.remove(list(self.names_in(name)))
+
+    def protect(self, sources: Iterable[PathLike]) -> None:
+        """Refuse to take as input what an earlier job wrote here, which this one would replace."""
+        top, resolved = self.path.resolve(), (Path(source).resolve() for source in sources)
+        inside = {path.relative_to(top) for path in resolved if top in path.parents}
+        for name in self.manifest.files if inside else ():
+            if inside.intersection([Path(name), *Path(name).parents]):
+                raise self._refusal(name, "is a source that the results could replace")
+
+    def names_in(self, folder: str = "") -> Iterator[str]:
+        """Those of all files under a subfolder, whoever wrote them, less hidden ones."""
+        return (path.relative_to(self.path).as_posix() for path in walk_files(self.path / folder))
+
+    def open_journal(self, model: object, options: object) -> journal.Journal:
+        """What a stopped job with this model and these options had done. Completion removes it."""
+        self._has_journal = True
+        return self._journal.enter_context(journal.open_journal(self.path, model, options))
+
+    def draft(self, name: str) -> Path:
+        """Where to write a file or a folder that is to appear only once it is published."""
+        path = self.drafts / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def write(self, name: str, content: bytes) -> None:
+        """Write a file that appears at once, and whole."""
+        self.draft(name).write_bytes(content)
+        self._move_in(name)
+
+    def in_place(self, name: str) -> Path:
+        """Where to write a file that must be readable, or survive a kill, while the job goes on."""
+        self._record(name, GROWING)
+        return self.path / name
+
+    def keep(self, name: str) -> bool:
+        """Take an earlier job's file as this one's. False if it is gone or changed."""
+        is_there = self.manifest.is_unchanged(name)
+        if is_there:
+            self._current.add(name)
+        return is_there
+
+    def remove(self, names: Iterable[str]) -> None:
+        """Remove those of these files that are still as the command wrote them."""
+        for name in filter(self.manifest.is_unchanged, names):
+            self._begin()
+            (self.path / name).unlink()
+            del self.manifest.files[name]
+            with suppress(OSError):  # its folders go too, up to the first that is not empty
+                for parent in Path(name).parents[:-1]:
+                    (self.path / parent).rmdir()
+
+    def publish(self, name: str = "") -> None:
+        """Move a drafted file or folder into place, by default all of them."""
+        names = list(self._drafted(name))
+        self.claim(names)  # all or none
+        for one in names:
+            if (self.path / one).exists():  # a power cut must leave the old file or the new
+                with (self.drafts / one).open("r+b") as file:
+                    os.fsync(file.fileno())
+            self._move_in(one)
+
+    def remove_drafts(self) -> None:
+        shutil.rmtree(self.drafts, ignore_errors=True)
+
+    def _drafted(self, name: str) -> Iterator[str]:
+        top = self.drafts / name
+        for path in sorted([top, *top.rglob("*")]):
+            if path.is_file():
+                yield path.relative_to(self.drafts).as_posix()
+
+    def _move_in(self, name: str) -> None:
+        self._record(name, Checksum.of(self.drafts / name))
+        (self.drafts / name).replace(self.path / name)
+
+    def _record(self, name: str, checksum: Checksum) -> None:
+        self.claim([name])
+        make_folder((self.path / name).parent)
+        self._begin()
+        with self._guard:
+            self.manifest.add(name, checksum)
+            self._current.add(name)
+
+    def _begin(self) -> None:
+        """An earlier job's results stop being complete with the first change to them."""
+        with self._guard:
+            if not self._has_begun:
+                self.manifest.save(is_complete=False)
+                self._has_begun = True
+
+    def _complete(self) -> None:
+        self.publish()
+        self.remove_drafts()
+        files = self.manifest.files
+        earlier = files.keys() - self._current
+        self.remove(name for name in earlier if name.partition("/")[0] in self.replaces)
+        for name in list(files):
+            if not (self.path / name).is_file():
+                del files[name]
+            elif files[name][-1] == GROWING:
+                self.manifest.adopt([name])
+            elif name in self._current:
+                del files[name][:-1]
+        self.manifest.save(is_complete=True)
+        if self._has_journal:
+            (self.path / journal.FILE).unlink()
+
+    def _refusal(self, name: str, reason: str) -> InputError:
+        return InputError(f"{self.path / name}: {reason}; move it, or change --out")
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """The system frees the lock if the job is killed. A job that wrote nothing leaves no trace."""
+    is_new = not folder.exists()
+    make_folder(folder)
+    lock = FileLock(folder / _LOCK)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"{folder}: another job is writing here") from None
+    try:
+        yield
+    finally:
+        is_unused = not any(folder.glob(".fieldlens-*"))
+        lock.release()
+        if is_unused:
+            with suppress(OSError):
+                (folder / _LOCK).unlink(missing_ok=True)
+                if is_new:
+                    folder.rmdir()
