@@ -2,6 +2,7 @@
 
 import csv
 import hashlib
+import logging
 import math
 import os
 import shutil
@@ -10,15 +11,32 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from fieldlens.core.errors import InputError
+
+log = logging.getLogger(__name__)
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 MAX_TEXT_BYTES = 16 << 20
 
-_CLUTTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
+GBK = "gb18030"
+"""The codec, which is a superset."""
+
+# Bins, snapshots and thumbnails, by their whole names: "#3 orchard" and "Recycled" are a user's.
+# Those of Linux, macOS, ZFS, Samba and most sync tools start with a dot.
+_SYSTEM_FOLDERS = {
+    *("$recycle.bin", "recycler", "system volume information"),  # Windows
+    *("__macosx", "network trash folder", "temporary items", "backups.backupdb"),  # macOS
+    "lost+found",  # Linux
+    *("#recycle", "#snapshot", "@eadir", "@sharesnap", "@tmp"),  # Synology, Asustor and others
+    *("@recycle", "@recently-snapshot", "@__thumb", "@transcode"),  # QNAP
+    *("#recycle bin", "@recycle.bin", "network recycle bin", "@snapshot", "@snapshots"),
+    "trashbox",  # Buffalo
+    "~snapshot",  # NetApp
+}
+_ENCODINGS = "utf_8", "utf_16", GBK
 _FINGERPRINT_BLOCKS, _BLOCK_BYTES = 16, 16384
 
 
@@ -26,37 +44,55 @@ def as_list(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
     return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
 
 
+class Decoded(NamedTuple):
+    text: str
+    encoding: str
+
+
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     """The text of a file, in whichever encoding an editor saved it."""
     with path.open("rb") as file:
         if os.fstat(file.fileno()).st_size > max_bytes:
             raise InputError(f"{path}: is over {max_bytes >> 20} MB, the limit for such a file")
-        return decode_text(file.read(), path)
+        return decode(file.read(), path).text
 
 
-def decode_text(content: bytes, source: object) -> str:
+def decode(content: bytes, source: object, encodings: Sequence[str] = _ENCODINGS) -> Decoded:
+    """By the first of `encodings` that fits: a ranking misreads a text as short as a class name."""
     from charset_normalizer import from_bytes
+    from charset_normalizer.utils import any_specified_encoding
 
-    # Taken in this order: on a file as short as one class name, a ranking misreads even UTF-8.
-    encodings = ["utf_8", "utf_16", "gb18030"]
+    if content.startswith(b"<?xml") and not content.isascii():
+        # An editor that saves UTF-8 leaves the declaration as it was.
+        encodings = ["utf_8", any_specified_encoding(content[:100]) or "utf_8", *encodings]
     # With no ranking wanted, the sample that it is made from can be small.
-    matches = from_bytes(content, 1, 16, math.inf, encodings, preemptive_behaviour=False)
+    matches = from_bytes(content, 1, 16, math.inf, list(encodings), preemptive_behaviour=False)
     if not matches:
-        raise InputError(f"{source}: not UTF-8, UTF-16 or GBK text; save it as UTF-8")
-    return str(min(matches, key=lambda match: encodings.index(match.encoding)))
+        raise InputError(f"{source}: its encoding is not UTF-8, UTF-16 or GBK; save it as UTF-8")
+    first = min(matches, key=lambda match: encodings.index(match.encoding))
+    return Decoded(str(first), first.encoding)
 
 
 def walk_files(root: Path, leave_out: Callable[[Path], bool] = lambda _: False) -> Iterator[Path]:
-    """Every file under `root` in a fixed order, less hidden ones and the folders left out."""
+    """Every file under `root` in a fixed order, less hidden ones, bins and the folders left out."""
+
+    def warn(error: OSError) -> None:
+        if not isinstance(error, NotADirectoryError):
+            log.warning("left out %s: %s", error.filename, error.strerror)
+
     visited = set()
-    for name, folders, files in os.walk(root, followlinks=True):
+    for name, folders, files in os.walk(root, onerror=warn, followlinks=True):
         folder = Path(name)
-        if folder.resolve() in visited or leave_out(folder):
+        if leave_out(folder) or (real := folder.resolve()) in visited:
             folders.clear()
             continue
-        visited.add(folder.resolve())
-        folders[:] = sorted(n for n in folders if not n.startswith(".") and n not in _CLUTTER)
+        visited.add(real)
+        folders[:] = sorted(filter(is_users_folder, folders))
         yield from (folder / file for file in sorted(files) if not file.startswith("."))
+
+
+def is_users_folder(name: str) -> bool:
+    return not name.startswith(".") and name.lower() not in _SYSTEM_FOLDERS
 
 
 def shared_depth(paths: Iterable[Sequence[str]]) -> int:
