@@ -1,4 +1,5 @@
 import json
+import os
 import tempfile
 from pathlib import Path
 
@@ -8,9 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fieldlens import InputError
-from fieldlens.core.files import read_text
+from fieldlens.core.files import read_text, walk_files
 from fieldlens.datasets import Dataset, read_dataset
 from fieldlens.datasets.writing import with_suffix, write_labels
+
+SMALL_PAIR = {"jpg": None, "txt": LINE}
 
 
 @pytest.mark.parametrize(
@@ -23,6 +26,10 @@ from fieldlens.datasets.writing import with_suffix, write_labels
         {"JPEGImages/a.jpg": None, "Annotations/a.xml": voc(), "SegmentationClass/a.png": None},
         {"图片/梨 1.jpg": None, "标注/梨 1.xml": voc(), "__MACOSX/b.jpg": ""},
         {"a.jpg": None, "labels/A.XML": voc()},
+        {"images/x/y/z/a.jpg": None, "labels/x/y/z/a.txt": LINE, "labels/classes.txt": "pear"},
+        {"images/x/images/y/z/w/a.jpg": None, "images/x/labels/y/z/w/a.xml": voc()},
+        {"train/a.jpg": None, "labels/train/a.xml": voc()},
+        {"poire\u0301.jpg": None, "poir\u00e9.xml": voc()},
         {
             "train/images/a.jpg": None,
             "train/labels/a.txt": LINE,
@@ -189,3 +196,155 @@ def test_labelme_points_at_its_image(tmp_path):
 def test_output_names_never_collide(names):
     outputs = {name.casefold() for name in with_suffix(names, ".txt")}
     assert len(outputs - {"classes.txt"}) == len(names)
+
+
+def named_objects(root):
+    dataset = read_dataset(root)
+    return [(s.name, s.split, *(dataset.names[n] for n in s.class_ids)) for s in dataset.samples]
+
+
+def test_each_data_yaml_further_down_splits_and_names_its_own_part(tmp_path):
+    files = {"loose/c.jpg": None, "loose/c.xml": voc(), "runs/model/metadata.yaml": "names: [x]"}
+    for folder, index, names in (("down/v1", "data", "[ripe, raw]"), ("v2", "figs", "[raw, ripe]")):
+        files[f"{folder}/{index}.yaml"] = f"train: p\nval: q\nnames: {names}"
+        files |= {f"{folder}/{part}/a.jpg": None for part in "pq"}
+        files |= {f"{folder}/{part}/a.txt": LINE for part in "pq"}
+    assert named_objects(lay_out(tmp_path, files)) == [
+        ("down/v1/p/a.jpg", "train", "ripe"),
+        ("loose/c.jpg", "train", "pear"),
+        ("v2/p/a.jpg", "train", "raw"),
+        ("down/v1/q/a.jpg", "val", "ripe"),
+        ("v2/q/a.jpg", "val", "raw"),
+    ]
+
+
+@pytest.mark.parametrize("part", ["images", "images/val"])
+def test_a_part_of_a_set_has_its_names(tmp_path, part):
+    files = {"images/val/a.jpg": None, "labels/val/a.txt": LINE, "data.yaml": "names: [pear]"}
+    assert read_dataset(lay_out(tmp_path, files) / part).names == ("pear",)
+
+
+@pytest.mark.parametrize(
+    ("file", "form"),
+    [
+        ("set/labels/val/classes.txt", "{}\n{}"),
+        ("set/labels/obj.names", "{}\n{}"),
+        ("classes.txt", "{}\n{}"),
+        ("set/data.yaml", "names: [{}, {}]"),
+    ],
+)
+def test_class_lists_must_agree(tmp_path, file, form):
+    files = {"set/images/val/a.jpg": None, "set/labels/val/a.txt": LINE}
+    lay_out(tmp_path, files | {"data.yaml": "names: [ripe, raw, rotten]"})
+    for names in (("ripe", "raw"), ("Ripe ", "1")):
+        write(tmp_path / file, form.format(*names))
+        assert read_dataset(tmp_path).names == ("ripe", "raw", "rotten")
+    write(tmp_path / file, form.format("raw", "ripe"))
+    with pytest.raises(InputError, match=f"{Path(file).name}: class 0 is 'raw', but 'ripe' in"):
+        read_dataset(tmp_path)
+
+
+def test_folders_with_their_own_lists_may_number_classes_differently(tmp_path):
+    for split, names in (("train", "ripe\nraw"), ("val", "raw\nripe")):
+        lay_out(tmp_path / split, {"a.jpg": None, "a.txt": LINE, "classes.txt": names})
+    assert [row[2] for row in named_objects(tmp_path)] == ["ripe", "raw"]
+
+
+def link(path, target):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        path.symlink_to(target, target_is_directory=True)
+    except OSError:
+        pytest.skip("this account may not make links")
+    if not os.path.lexists(path):
+        pytest.skip("this system makes no links")
+
+
+@pytest.mark.parametrize("index", ["", "train: images/train\nval: images/val"])
+@pytest.mark.parametrize("store", ["disk/photos", "set/archive/2025"])
+def test_a_linked_images_folder_has_the_labels_beside_the_link(tmp_path, store, index):
+    root = tmp_path / "set"
+    lay_out(tmp_path / store, {"train/a.jpg": None, "val/b.jpg": None})
+    lay_out(root, {"labels/train/a.txt": LINE, "labels/val/b.txt": LINE})
+    write(root / "data.yaml", f"{index}\nnames: [pear]")
+    link(root / "images", tmp_path / store)
+    expected = [("images/train/a.jpg", "train", "pear"), ("images/val/b.jpg", "val", "pear")]
+    assert named_objects(root) == expected
+    assert named_objects(root / "images/val") == [("b.jpg", "train", "pear")]
+
+
+def test_a_linked_images_folder_may_have_its_labels_beside_its_target(tmp_path):
+    lay_out(tmp_path / "disk", {"images/a.jpg": None, "labels/a.txt": LINE})
+    link(tmp_path / "set/images", tmp_path / "disk/images")
+    assert only_box(tmp_path / "set") == BOX
+
+
+def test_a_link_to_a_missing_disk_is_named(tmp_path):
+    link(tmp_path / "images", tmp_path / "gone")
+    with pytest.raises(InputError, match="images is a link"):
+        read_dataset(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("labels", "labelled"),
+    [
+        ({"a.xml": voc().replace("<size>", "<filename>A.png</filename><size>")}, ["a.png"]),
+        ({"a.json": '{"shapes": [], "imagePath": "..\\\\x\\\\a.jpg"}'}, ["a.jpg"]),
+        ({"a.txt": LINE, "a.png.txt": LINE}, ["a.jpg", "a.png"]),
+        ({"a.txt": LINE}, []),
+    ],
+)
+def test_a_label_file_is_for_one_of_the_images_that_share_its_stem(tmp_path, labels, labelled):
+    others = {f"n{n}.{suffix}": text for n in range(20) for suffix, text in SMALL_PAIR.items()}
+    dataset = read_dataset(lay_out(tmp_path, {"a.jpg": None, "a.png": None} | labels | others))
+    assert [one.name for one in dataset.samples if one.path.stem == "a"] == labelled
+    assert [problem.kind for problem in dataset.problems] == ["unlabelled"] * (2 - len(labelled))
+
+
+def test_one_labels_folder_does_not_label_two_photos_of_one_name(tmp_path):
+    named = voc().replace("<size>", "<folder>june</folder><filename>a.jpg</filename><size>")
+    lay_out(tmp_path, {"may/a.jpg": None, "june/a.jpg": None, "labels/a.xml": named})
+    assert named_objects(tmp_path) == [("june/a.jpg", "train", "pear")]
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "cause"),
+    [
+        ("_annotations.coco.json", "", "is empty"),
+        ("export.json", "\ufeff\r\n", "is empty"),
+        ("via.json", '{"a.jpg": {"regions": []}}', "is not COCO"),
+        ("marks.xml", "<dataset><images/></dataset>", "is not CVAT"),
+        ("yolo_out/a.txt", LINE, "is not a YOLO file beside its image"),
+        ("boxes.csv", "Bild;links;oben\na.jpg;1;2", "needs columns"),
+        ("boxes.xlsx", "PK", "save it as CSV"),
+    ],
+)
+def test_a_file_that_no_reader_took_is_named_as_the_cause(tmp_path, file, text, cause):
+    with pytest.raises(InputError, match=f"{Path(file).name}: {cause}") as raised:
+        read_dataset(lay_out(tmp_path, {"a.jpg": None, "README.txt": "Pears", file: text}))
+    assert "README" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "kinds"),
+    [
+        ("redone/a.txt", LINE, ["unread labels", "unlabelled"]),
+        ("more.json", '[{"bbox": [1, 2, 3, 4]}]', ["taken as empty", "unread labels"]),
+        ("more.json", '{"images": [', ["unread labels", "taken as empty"]),
+        ("a.json", '{"gps": [1, 2]}', ["taken as empty"]),
+        ("yield.csv", "tree,kg\n1,2", ["taken as empty"]),
+    ],
+)
+def test_unread_labels_are_reported_among_images_that_seem_empty(tmp_path, file, text, kinds):
+    others = {f"n{n}.{suffix}": text for n in range(10) for suffix, text in SMALL_PAIR.items()}
+    dataset = read_dataset(lay_out(tmp_path, {"a.jpg": None, file: text} | others))
+    assert [problem.kind for problem in dataset.problems] == kinds
+
+
+def test_bins_and_snapshots_are_passed_over_and_users_folders_are_not(tmp_path):
+    systems = ["#recycle", "#snapshot", "@Recycle", "@Recently-Snapshot", "$Recycle.Bin", "@eaDir"]
+    systems += ["~snapshot", "trashbox", "System Volume Information", ".Trash-1000", "lost+found"]
+    users = ["#3 orchard", "@home", "Recycled", "snapshots", "trash", "~old", "#recycle trial"]
+    lay_out(tmp_path, {f"farm/{name}/a.txt": "" for name in systems + users})
+    assert {path.parent.name for path in walk_files(tmp_path)} == set(users)
+    assert len(list(walk_files(tmp_path / "farm/#snapshot"))) == 1

@@ -2,9 +2,8 @@
 
 import os
 import re
-import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
@@ -16,9 +15,10 @@ from fieldlens.core.images import IMAGE_SUFFIXES
 from fieldlens.datasets.archives import scratch_folder
 from fieldlens.datasets.formats import coco, cvat, label_studio, labelme, table
 from fieldlens.datasets.formats.marks import Entry, Index, Marks
-from fieldlens.datasets.formats.parsing import head_of, read_json
+from fieldlens.datasets.formats.parsing import head_of, is_blank, read_json
+from fieldlens.datasets.paths import LABEL_FOLDER, as_uploaded, folded, upload_named
 from fieldlens.datasets.problems import Problem
-from fieldlens.datasets.split_names import first_split
+from fieldlens.datasets.split_names import first_split, split_named, split_of_file
 
 INDEX_SUFFIXES = ".json", ".xml", ".csv"
 
@@ -28,7 +28,8 @@ _TELLTALES = {
     ),
     ".xml": re.compile(rb"<annotations[\s>]"),
 }
-_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
+_NAMED_AS_LABELS = re.compile(r"annotation|label|instances|coco|boxes", re.IGNORECASE)
+_OPENING_BYTES = 1024
 
 
 class Listing(NamedTuple):
@@ -46,8 +47,16 @@ class Indexes:
     root: Path
     images: Sequence[Path]
     listings: dict[Path, Listing] = field(default_factory=dict)
+    """The first of each image."""
+    repeats: dict[Path, list[Listing]] = field(default_factory=dict)
+    """Any further ones, which must agree with it."""
+    files: set[Path] = field(default_factory=set)
+    """Those that were tried as indexes, and so are not one image's own."""
+    taken: set[Path] = field(default_factory=set)
+    """Those that were read, or that have a problem of their own."""
     splits: list[tuple[Path, str]] = field(default_factory=list)
-    names: list[str] = field(default_factory=list)
+    names: dict[str, Path] = field(default_factory=dict)
+    """The classes that are declared, each with the first file to do so."""
     aliases: dict[Path, Path] = field(default_factory=dict)
     """Where each image that was embedded in a label file would have lain."""
     problems: list[tuple[str | None, Problem]] = field(default_factory=list)
@@ -55,21 +64,51 @@ class Indexes:
 
     def read(self, files: Iterable[Path], *, is_asked_for: bool = False) -> None:
         def split_of(file: Path) -> str | None:
-            words = [*file.relative_to(self.root).parts[:-1], *re.split(r"[\s._-]+", file.stem)]
-            return None if is_asked_for else first_split(reversed(words))
+            if is_asked_for:
+                return None
+            path = file.relative_to(self.root)
+            if folded(file.stem) in self._by_name and not split_named(file.stem):
+                return first_split(path.parts[:-1])  # `test_plot.csv` is for `test_plot.jpg`
+            return split_of_file(path)
 
-        for file in sorted(files, key=lambda file: split_of(file) != "train"):  # its classes lead
+        wanted = [file for file in files if is_asked_for or not self._is_an_images_own(file)]
+        self.files.update(wanted)
+        for file in sorted(wanted, key=lambda file: split_of(file) != "train"):  # its classes lead
             try:
                 if index := self._parse(file, is_asked_for):
+                    self.taken.add(file)
                     self._take(index, file, split_of(file))
             except InputError as error:
+                self.taken.add(file)
                 self.problems.append((split_of(file), Problem.of("unreadable labels", file, error)))
 
-    def _parse(self, file: Path, is_asked_for: bool) -> Index | None:
+    def all_of(self, image: Path) -> list[Listing]:
+        first = self.listings.get(image)
+        return [first, *self.repeats.get(image, ())] if first else []
+
+    def _is_an_images_own(self, file: Path) -> bool:
+        """A VOC or LabelMe file that is named like an image. An index may be named so too."""
         suffix = file.suffix.lower()
+        if suffix == ".csv" or folded(file.stem) not in self._by_name:
+            return False
+        try:
+            head = head_of(file, _OPENING_BYTES)
+            if suffix == ".xml":
+                return not _TELLTALES[suffix].search(head)
+            return (
+                labelme.has_telltale(head) or is_blank(head) or labelme.has_telltale(head_of(file))
+            )
+        except OSError:
+            return True  # and is reported with that image
+
+    def _parse(self, file: Path, is_asked_for: bool) -> Index | None:
+        suffix, head = file.suffix.lower(), head_of(file)
+        if is_blank(head) and (is_asked_for or _NAMED_AS_LABELS.search(file.stem)):
+            raise InputError(f"{file}: is empty")
         if suffix == ".csv":
-            return table.read_index(file, is_asked_for=is_asked_for)
-        is_likely = _TELLTALES[suffix].search(head_of(file))
+            image = file.stem if folded(file.stem) in self._by_name else ""
+            return table.read_index(file, is_asked_for=is_asked_for, image=image)
+        is_likely = _TELLTALES[suffix].search(head)
         if is_likely and suffix == ".xml":
             return cvat.read_index(file)
         content = read_json(file) if suffix == ".json" and (is_likely or is_asked_for) else None
@@ -101,40 +140,53 @@ class Indexes:
         return str(image)
 
     def _take(self, index: Index, file: Path, file_split: str | None) -> None:
-        self.names += index.names
+        for name in index.names:
+            self.names.setdefault(name, file)
         for entry in index.entries:
             split = first_split([entry.split]) or file_split
             image = self._locate(entry.image, file, split)
             if image is None:
                 self.problems.append((split, Problem("missing image", str(file), entry.image)))
                 continue
-            earlier = self.listings.get(image)
-            if earlier and earlier.marks and entry.marks and _differ(earlier.marks, entry.marks):
-                raise InputError(
-                    f"{file}: labels {image.name} otherwise than {earlier.file} does; give the "
-                    f"one to use as the data, or remove the other"
-                )
-            if not (earlier and earlier.marks):
-                self.listings[image] = Listing(file, index.format, entry.marks)
-            # trainval also lists what train and val do, so it decides nothing.
-            if split and "trainval" not in file.stem.lower():
-                self.splits.append((image, split))
+            self._add(image, Listing(file, index.format, entry.marks), split)
+        home = file.parents[1] if LABEL_FOLDER.fullmatch(file.parent.name) else file.parent
+        for entry in index.implied:
+            name = PureWindowsPath(entry.image)
+            # Frames of other videos have the same names, so only those near the file are meant.
+            near = [one for one in self._by_name.get(name.name, ()) if one.is_relative_to(home)]
+            if len(near) > 1 or (near and entry.split):
+                near = [one for one in near if one.parent.name == name.parent.name]
+            if len(near) == 1 and near[0] not in self.listings:
+                split = first_split([entry.split]) or file_split
+                self._add(near[0], Listing(file, index.format, entry.marks), split)
+
+    def _add(self, image: Path, listing: Listing, split: str | None) -> None:
+        earlier = self.listings.get(image)
+        if earlier and earlier.marks:
+            self.repeats.setdefault(image, []).append(listing)
+        else:
+            self.listings[image] = listing
+        # trainval also lists what train and val do, so it decides nothing.
+        if split and "trainval" not in listing.file.stem.lower():
+            self.splits.append((image, split))
 
     def _locate(self, name: str, file: Path, split: str | None) -> Path | None:
         """The image that shares most of the path's end; then the nearest to the file."""
-        parts = [_folded(part) for part in PureWindowsPath(name).parts] or [""]
-        bare = _UPLOAD_PREFIX.sub("", parts[-1])
-        found = self._by_name.get(parts[-1]) or self._by_name.get(bare, [])
+        parts = [folded(part) for part in PureWindowsPath(name).parts] or [""]
+        upload = upload_named(parts[-1])
+        found = self._by_name.get(parts[-1], [])
+        if upload and not found:
+            found = self._by_upload.get(upload) or self._by_upload.get(Path(upload).stem, [])
         if len(found) != 1:
             direct = Path(os.path.normpath(file.parent / name.replace("\\", "/")))
             if direct.suffix.lower() in IMAGE_SUFFIXES and os.path.isfile(direct):  # noqa: PTH113
                 return direct
-        found = found or self._by_name.get(PureWindowsPath(bare).stem, [])
+        found = found or self._by_name.get(PureWindowsPath(parts[-1]).stem, [])
         if len(found) < 2:
             return found[0] if found else None
 
         def fitness(image: Path) -> tuple[int, bool, int]:
-            own = [_folded(part) for part in image.parts]
+            own = [folded(part) for part in image.parts]
             ending = shared_depth([own[::-1], parts[::-1]])
             is_in_split = first_split(image.relative_to(self.root).parts[:-1]) == split
             return ending, is_in_split, shared_depth([image.parts, file.parts])
@@ -146,29 +198,19 @@ class Indexes:
 
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
+        return self._by(folded)
+
+    @cached_property
+    def _by_upload(self) -> dict[str, list[Path]]:
+        return self._by(as_uploaded)
+
+    def _by(self, key: Callable[[str], str]) -> dict[str, list[Path]]:
         found = defaultdict(list)
         for image in self.images:
-            found[_folded(image.name)].append(image)
-            found[_folded(image.stem)].append(image)
-        return found
+            found[key(image.name)].append(image)
+            found[key(image.stem)].append(image)
+        return dict(found)
 
     @cached_property
     def _scratch(self) -> Path:
         return scratch_folder()
-
-
-def _folded(name: str) -> str:
-    """Windows ignores case, and a Mac splits accents from their letters."""
-    return unicodedata.normalize("NFC", name.casefold())
-
-
-def _differ(first: Marks, second: Marks) -> bool:
-    """Beyond the rounding that two exports of the same labels may have."""
-    ours, theirs = (sorted(zip(marks.names, marks.boxes, strict=True)) for marks in (first, second))
-    return len(ours) != len(theirs) or not all(
-        any(
-            name == other and max(abs(a - b) for a, b in zip(box, like, strict=True)) <= 1
-            for other, like in theirs
-        )
-        for name, box in ours
-    )

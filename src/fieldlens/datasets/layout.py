@@ -1,6 +1,7 @@
 """Which images a data set has, and in which split, found without opening an image."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
@@ -10,10 +11,9 @@ from fieldlens.core.images import IMAGE_SUFFIXES
 from fieldlens.datasets.archives import unpacked
 from fieldlens.datasets.data_yaml import YAML_SUFFIXES, DataYaml, lines_of
 from fieldlens.datasets.indexes import INDEX_SUFFIXES, Indexes
+from fieldlens.datasets.paths import LABEL_FOLDER, is_layout_name, resolved_above_layout, top_of
 from fieldlens.datasets.problems import Problem
 from fieldlens.datasets.split_names import first_split, split_named
-
-LABEL_FOLDER = re.compile(r"labels?|annotations?|xmls?|txts?|jsons?|标注|标签", re.IGNORECASE)
 
 _RESULTS = "detections.csv", "weeds.csv"
 _NOT_PHOTOS = re.compile(r"(.*[\s_-])?masks?|segmentation(class|object)", re.IGNORECASE)
@@ -24,14 +24,16 @@ class Layout:
     root: Path
     splits: dict[str, list[Path]]
     """Images by split. A folder that is not split is all "train"."""
-    names: tuple[str, ...]
-    """Class names from `data.yaml`, if there is one."""
+    yamls: list[DataYaml]
+    """Each has the class names of the folders that it covers."""
     indexes: Indexes
+    files: list[Path]
+    """All but the images: where labels may be."""
     is_one_index: bool = False
     """The user gave an index, so label files beside the images do not count."""
 
     def keep_out(self, out: Path) -> None:
-        if out.resolve().is_relative_to(self.root):
+        if out.resolve().is_relative_to(self.root.resolve()):
             raise InputError(f"{out}: lies inside the data set, which is never written to")
 
     def name_of(self, path: Path) -> str:
@@ -41,7 +43,7 @@ class Layout:
 
 
 def find_layout(data: PathLike) -> Layout:
-    path = Path(data).resolve()
+    path = _in_full(Path(data))
     if not path.exists():
         raise InputError(f"{data}: no such file or folder")
     suffix = path.suffix.lower() if path.is_file() else ""
@@ -55,15 +57,28 @@ def find_layout(data: PathLike) -> Layout:
         root = unpacked(path) if suffix else path
         layout = _of_folder(root, DataYaml.within(root))
     if not layout.splits:
-        for _, problem in layout.indexes.problems[:1]:
-            is_absent = problem.kind == "missing image"
-            raise InputError(
-                f"{problem.message} is not there, nor any other image"
-                if is_absent
-                else problem.message
-            )
-        raise InputError(f"{data}: holds no images")
+        raise InputError(_why_no_images(layout, data))
     return layout
+
+
+def _in_full(path: Path) -> Path:
+    if path.is_dir():
+        return resolved_above_layout(path)
+    # Version control for data links each file to a copy that has no suffix.
+    real = path.resolve()
+    return real if real.suffix == path.suffix else path.parent.resolve() / path.name
+
+
+def _why_no_images(layout: Layout, data: PathLike) -> str:
+    for file in layout.files:
+        if not file.exists():
+            return f"{data}: holds no images; {file.name} is a link to something that is not there"
+    for _, problem in layout.indexes.problems:
+        is_absent = problem.kind == "missing image"
+        return (
+            f"{problem.message} is not there, nor any other image" if is_absent else problem.message
+        )
+    return f"{data}: holds no images"
 
 
 def _of_index(file: Path) -> Layout:
@@ -74,48 +89,80 @@ def _of_index(file: Path) -> Layout:
     splits: dict[str, list[Path]] = {}
     for image in indexes.listings:
         splits.setdefault(stated.get(image, "train"), []).append(image)
-    return Layout(root, splits, (), indexes, is_one_index=True)
+    return Layout(root, splits, [], indexes, [], is_one_index=True)
 
 
 def _of_folder(root: Path, index: DataYaml | None) -> Layout:
-    files = _files_under(root)
-    indexes = Indexes(root, images := _images_in(files))
-    stems = {image.stem.casefold() for image in images}
-    indexes.read(
-        f
-        for f in files
-        if f.suffix.lower() in INDEX_SUFFIXES and f.stem.casefold() not in stems
-        if f.name not in _RESULTS
-    )
+    everything = _files_under(root)
+    indexes = Indexes(root, images := _images_in(everything))
+    files = [f for f in everything if f.suffix.lower() not in IMAGE_SUFFIXES]
+    files = [f for f in files if f.name not in _RESULTS]
+    indexes.read(f for f in files if f.suffix.lower() in INDEX_SUFFIXES)
 
     def images_under(folder: Path) -> list[Path]:
         depth = len(folder.parts)
         walked = [image for image in images if image.parts[:depth] == folder.parts]
         return walked or _images_in(_files_under(folder))
 
+    nested = [one for one in DataYaml.among(files) if not index or one.path.parent != root]
     splits = index.splits(images_under) if index else {}
-    splits = splits or _named_splits(root, files, stems, indexes)
-    if not index and split_named(root.name):  # one split of a larger set, which has the names
-        index = DataYaml.within(root.parent)
-    return Layout(root, _without_overlap(splits, indexes), index.names if index else (), indexes)
+    if not splits:
+        splits = _joined_splits(root, files, indexes, nested, images_under)
+    yamls = [index, *nested] if index else nested
+    if not index and top_of(root) != root:  # one part of a larger set, which has the names
+        yamls += DataYaml.above(top_of(root)) or DataYaml.above(root.parent)
+    return Layout(root, _without_overlap(splits, indexes), yamls, indexes, files)
 
 
-def _files_under(folder: Path) -> list[Path]:
+def _joined_splits(
+    root: Path,
+    files: list[Path],
+    indexes: Indexes,
+    yamls: list[DataYaml],
+    images_under: Callable[[Path], list[Path]],
+) -> dict[str, list[Path]]:
+    """Each `data.yaml` further down splits the part that it covers; names split the rest."""
+    stated = [(one, some) for one in yamls if (some := one.splits(images_under))]
+    splits: dict[str, list[Path]] = {}
+    for split, images in _named_splits(root, files, indexes).items():
+        splits[split] = [i for i in images if not any(one.covers(i.parent) for one, _ in stated)]
+    for _, some in stated:
+        for split, images in some.items():
+            splits.setdefault(split, []).extend(images)
+    return splits
+
+
+def _files_under(top: Path) -> list[Path]:
+    links: dict[Path, Path] = {}
+
     def is_not_data(path: Path) -> bool:
+        if is_layout_name(path.name) and path != top:
+            links[path] = path.resolve()
         is_drawn = path.name == "pictures" and any((path.parent / n).exists() for n in _RESULTS)
-        return path != folder and (is_drawn or bool(_NOT_PHOTOS.fullmatch(path.name)))
+        return path != top and (is_drawn or bool(_NOT_PHOTOS.fullmatch(path.name)))
 
-    return list(walk_files(folder, is_not_data))
+    files, real_top = list(walk_files(top, is_not_data)), top.resolve()
+    # A folder is walked once. If it is also linked as `val/images`, that name says what it is.
+    for link, real in links.items():
+        if real.is_relative_to(real_top) and (other := top / real.relative_to(real_top)) != link:
+            own, linked = (first_split(p.relative_to(top).parts) for p in (other, link))
+            if own in (None, linked) and not link.is_relative_to(other):
+                files = [_moved(file, other, link) for file in files]
+    return files
+
+
+def _moved(file: Path, old: Path, new: Path) -> Path:
+    is_inside = file.parts[: len(old.parts)] == old.parts
+    return new.joinpath(*file.parts[len(old.parts) :]) if is_inside else file
 
 
 def _images_in(files: list[Path]) -> list[Path]:
     return [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
 
 
-def _named_splits(
-    root: Path, files: list[Path], stems: set[str], indexes: Indexes
-) -> dict[str, list[Path]]:
+def _named_splits(root: Path, files: list[Path], indexes: Indexes) -> dict[str, list[Path]]:
     """Splits from the indexes, else from folder names, else from lists such as `test.txt`."""
+    stems = {image.stem.casefold() for image in indexes.images}
     listed: dict[str, str] = {}
     # trainval.txt comes first, so that train.txt and val.txt refine it.
     for path in sorted(

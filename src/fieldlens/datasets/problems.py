@@ -10,7 +10,8 @@ log = logging.getLogger(__name__)
 FAULTS = {
     "unreadable image": "images that cannot be read are left out",
     "missing image": "labels whose image is missing are left out",
-    "unreadable labels": "label files that cannot be read",
+    "unreadable labels": "label files that cannot be read, or that disagree",
+    "unread labels": "files that may hold labels, but that were not read",
     "unlabelled": "images with no labels are left out; an empty .txt file marks one as empty",
     "duplicate box": "objects that are labelled twice",
     "similar classes": "class names that differ only by case or spaces",
@@ -24,6 +25,7 @@ DOUBTS = {
     "listed twice": "images listed in two splits are kept in one",
     "past the edge": "boxes that reach well past the image are cut to it",
     "unsure rotation": "photos that EXIF turns, whose labels do not tell which way they were seen",
+    "unsure encoding": "class names from files that are not UTF-8 are read as Chinese (GBK)",
     "sliver": "boxes under 2 px across, or over 20 times as long as wide",
     "unused class": "classes that are named but never labelled",
     "retake": "images that show the same scene as one in another split",

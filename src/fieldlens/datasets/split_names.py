@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from pathlib import Path
 
 _SPLIT_NAMES = {
     "train": r"train(ing|val)?|训练集?",
@@ -23,3 +24,8 @@ def split_named(name: str) -> str | None:
 
 def first_split(names: Iterable[str]) -> str | None:
     return next(filter(None, map(split_named, names)), None)
+
+
+def split_of_file(path: Path) -> str | None:
+    """By a word of its name, or else its nearest folder; `path` is from the data set's root."""
+    return first_split(reversed([*path.parts[:-1], *re.split(r"[\s._-]+", path.stem)]))

@@ -14,6 +14,7 @@ from fieldlens.datasets.formats.marks import (
     is_true,
     number,
     rectangle,
+    turned_box,
 )
 from fieldlens.datasets.formats.parsing import reading
 
@@ -47,11 +48,17 @@ def read_index(content: Any, path: Path) -> Index:
                 raise ValueError(f"image {image} or category {category} is not listed")
             marks = entries[image].marks
             assert marks
-            flags = (
-                annotation.get("difficult") or annotation.get("ignore"),
-                annotation.get("iscrowd"),
+            attributes = annotation.get("attributes")  # CVAT's
+            if isinstance(attributes, dict):
+                degrees, difficult = attributes.get("rotation"), attributes.get("difficult")
+            else:
+                degrees = difficult = None
+            marks.add(
+                names[category],
+                _outline(annotation, degrees),
+                is_true(annotation.get("difficult") or annotation.get("ignore") or difficult),
+                is_true(annotation.get("iscrowd")),
             )
-            marks.add(names[category], _outline(annotation), *map(is_true, flags))
     # Roboflow lists the project itself as a category, the parent of the real ones.
     used = {str(annotation["category_id"]) for annotation in annotations}
     parents = {
@@ -63,11 +70,15 @@ def read_index(content: Any, path: Path) -> Index:
     return Index("coco", listed, [str(name) for name in declared if name is not None])
 
 
-def _outline(annotation: dict[str, Any]) -> list[Any]:
+def _outline(annotation: dict[str, Any], degrees: object) -> list[Any]:
     if annotation.get("bbox") or not isinstance(annotation.get("segmentation"), list):
         if len(annotation["bbox"]) != 4:
             raise ValueError("bbox must be [x, y, width, height]")
-        return rectangle(*map(number, annotation["bbox"]))
+        corners = rectangle(*map(number, annotation["bbox"]))
+        # The box of a polygon or a mask is already the upright one around it.
+        if degrees and not annotation.get("segmentation"):
+            return turned_box([*corners[0], *corners[2]], number(degrees))
+        return corners
     values = [value for polygon in annotation["segmentation"] for value in polygon]
     return as_points(zip(values[::2], values[1::2], strict=True))
 

@@ -1,7 +1,10 @@
 """CVAT's XML, for images or for video: one file for all."""
 
-from collections import defaultdict
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from fieldlens.core.files import read_text
@@ -15,11 +18,20 @@ from fieldlens.datasets.formats.marks import (
     is_true,
     number,
     rectangle,
-    turned,
+    turned_box,
 )
 from fieldlens.datasets.formats.parsing import MAX_INDEX_BYTES, parse_xml, reading
 
 _BOXLESS_TYPES = "points", "polyline", "skeleton", "tag"
+_MAX_FRAMES = 2_000_000
+
+
+class _Video(NamedTuple):
+    """A task, whose frames are numbered within its subset of a project."""
+
+    subset: str
+    frames: range
+    size: tuple[float, float]
 
 
 def read_index(path: Path) -> Index:
@@ -28,27 +40,82 @@ def read_index(path: Path) -> Index:
         with reading(path, f"image {image.get('name')}"):
             marks = Marks((number(image.get("width", 0)), number(image.get("height", 0))))
             for shape in image:
-                _add(marks, shape.get("label"), shape)
+                _add(marks, shape, shape)
             entries.append(Entry(image.attrib["name"], marks, image.get("subset", "")))
 
-    frames: defaultdict[int, Marks] = defaultdict(Marks)
-    for track in root.findall("track"):
-        with reading(path, f"track {track.get('id')}"):
-            for shape in track:
-                marks = frames[int(shape.attrib["frame"])]
-                if not is_true(shape.get("outside")):
-                    _add(marks, track.get("label"), shape)
-    entries += [Entry(f"frame_{frame:06}", marks) for frame, marks in frames.items()]
+    with reading(path, "meta"):
+        videos = {} if entries else dict(_videos(root))
+    tracked, empty = _frames(root, videos, path)
 
     labels = root.findall("meta/*/labels/label")
     names = [x.findtext("name", "") for x in labels if x.findtext("type") not in _BOXLESS_TYPES]
-    return Index("cvat", entries, [name for name in names if name.strip()])
+    return Index("cvat", entries + tracked, [name for name in names if name.strip()], empty)
 
 
-def _add(marks: Marks, label: str | None, shape: Element) -> None:
+def _videos(root: Element) -> Iterator[tuple[str | None, _Video]]:
+    """By the id that a project's tracks give; a lone task or job has None."""
+    of_project = root.findall("meta/project/tasks/task")
+    offsets: Counter[str] = Counter()
+    for task in of_project or root.findall("meta/task") or root.findall("meta/job"):
+        subset = (task.findtext("subset") or "default").strip() if of_project else ""
+        count, start = (int(number(task.findtext(tag) or 0)) for tag in ("size", "start_frame"))
+        step = int(task.findtext("frame_filter", "").partition("step=")[2] or 1)
+        if count > _MAX_FRAMES:
+            raise ValueError(f"has over {_MAX_FRAMES:,} frames")
+        frames = range(offsets[subset] + start, offsets[subset] + start + count * step, step)
+        offsets[subset] = frames.stop
+        recorded = task.find("original_size")
+        if recorded is None:
+            recorded = root.find("meta/original_size")  # where a job has it
+        size = 0.0, 0.0
+        if recorded is not None:
+            size = number(recorded.findtext("width")), number(recorded.findtext("height"))
+        yield task.findtext("id") if of_project else None, _Video(subset, frames, size)
+
+
+def _frames(
+    root: Element, videos: dict[str | None, _Video], path: Path
+) -> tuple[list[Entry], list[Entry]]:
+    """The frames that tracks reach, and the rest of the videos, which are empty."""
+    tracked: dict[tuple[str, int], Marks] = {}
+    untold: set[tuple[str, int]] = set()
+    for track in root.findall("track"):
+        unknown = _Video(track.get("subset", ""), range(0), (0, 0))
+        subset, frames, size = videos.get(track.get("task_id")) or videos.get(None, unknown)
+        with reading(path, f"track {track.get('id')}"):
+            shapes = [(int(s.attrib["frame"]), s) for s in track if s.tag != "attribute"]
+            for frame, shape in shapes:
+                if (subset, frame) not in tracked:
+                    tracked[subset, frame] = Marks(size)
+                if not is_true(shape.get("outside")):
+                    _add(tracked[subset, frame], track, shape)
+            # CVAT writes a shape for every frame. Between bare key frames, none is empty.
+            for (first, shape), (last, _) in pairwise(shapes):
+                if not is_true(shape.get("outside")):
+                    between = range(max(first + 1, frames.start), min(last, frames.stop))
+                    untold.update((subset, frame) for frame in between)
+
+    def entry(subset: str, frame: int, marks: Marks) -> Entry:
+        return Entry(f"{subset}/frame_{frame:06}".lstrip("/"), marks, subset)
+
+    empty = [
+        entry(subset, frame, Marks(size))
+        for subset, frames, size in videos.values()
+        for frame in frames
+        if (subset, frame) not in tracked and (subset, frame) not in untold
+    ]
+    return [entry(*key, marks) for key, marks in tracked.items()], empty
+
+
+def _add(marks: Marks, owner: Element, shape: Element) -> None:
+    """The `owner` has the label: the shape itself, or its track."""
+    label, group = owner.get("label"), owner.get("group_id", "0")
     if label and (outline := _outline(shape)):
         flags = {attribute.get("name"): is_true(attribute.text) for attribute in shape}
-        marks.add(label, outline, flags.get("difficult", False), flags.get("is_crowd", False))
+        difficult, crowd = flags.get("difficult", False), flags.get("is_crowd", False)
+        # Grouped outlines are the parts of one object, where grouped boxes are whole objects.
+        is_part = group != "0" and shape.tag in ("polygon", "mask")
+        marks.add(label, outline, difficult, crowd, group if is_part else None)
     elif shape.tag != "tag":  # which describes the whole image
         marks.pass_over(shape.tag if label else f"{shape.tag}, with no label")
 
@@ -60,9 +127,7 @@ def _outline(shape: Element) -> list[Point]:
     degrees = number(shape.get("rotation", 0))
     match shape.tag:
         case "box":
-            x1, y1, x2, y2 = numbers("xtl", "ytl", "xbr", "ybr")
-            corners = [(x, y) for x in (x1, x2) for y in (y1, y2)]
-            return turned(corners, degrees, ((x1 + x2) / 2, (y1 + y2) / 2))
+            return turned_box(numbers("xtl", "ytl", "xbr", "ybr"), degrees)
         case "polygon":
             return as_points(pair.split(",") for pair in shape.attrib["points"].split(";"))
         case "ellipse":

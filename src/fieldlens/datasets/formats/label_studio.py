@@ -1,6 +1,6 @@
 """Label Studio's JSON and JSON-MIN: a list of tasks, with shapes in percent of the image."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -12,12 +12,12 @@ from fieldlens.datasets.formats.marks import (
     Point,
     around_ellipse,
     number,
-    rectangle,
     turned,
 )
 from fieldlens.datasets.formats.parsing import reading
 
-_GEOMETRY = {"x", "points", "rle"}
+_BOXLESS = {"rle": "brush", "imageDataURL": "bitmask", "vertices": "vector", "sequence": "video"}
+_GEOMETRY = "x", "y", "width", "height", "rotation", "radiusX", "radiusY", "points", *_BOXLESS
 
 
 def is_label_studio(content: Any) -> bool:
@@ -71,21 +71,39 @@ def _full(task: dict[str, Any]) -> Marks | None:
 
 
 def _minimal(task: dict[str, Any]) -> Marks | None:
-    lists = (value for value in task.values() if isinstance(value, list))
-    regions = [region for some in lists for region in some if isinstance(region, dict)]
-    return _marks(regions) if regions or task.get("annotation_id") else None
+    # With no ids, a region is known by its shape, which it repeats under each control tag.
+    regions: defaultdict[tuple[str, int], dict[str, Any]] = defaultdict(dict)
+    for results in (value for value in task.values() if isinstance(value, list)):
+        seen: Counter[str] = Counter()
+        for result in (result for result in results if isinstance(result, dict)):
+            shape = repr([result.get(key) for key in _GEOMETRY])
+            seen[shape] += 1
+            regions[shape, seen[shape]] |= result
+    return _marks(list(regions.values())) if regions or task.get("annotation_id") else None
 
 
 def _marks(regions: list[dict[str, Any]]) -> Marks:
     marks = Marks()
-    for region in (region for region in regions if _GEOMETRY & region.keys()):
+    shapes = [region for region in regions if region.keys() & {"x", "points", *_BOXLESS}]
+    if len({(shape.get("to_name"), shape.get("item_index") or 0) for shape in shapes}) > 1:
+        raise ValueError("has shapes on several images; export a task for each image")
+    for region in shapes:
+        if boxless := region.keys() & _BOXLESS:
+            marks.pass_over(_BOXLESS[min(boxless)])
+            continue
         marks.size = number(region["original_width"]), number(region["original_height"])
-        names = [name for key in region if key.endswith("labels") for name in region[key]]
         if outline := _outline(region, marks.size[0] / 100, marks.size[1] / 100):
-            marks.add(names[0] if names else "object", outline)
+            marks.add(_class_of(region), outline)
         else:
-            marks.pass_over("brush" if "rle" in region else "keypoint")
+            marks.pass_over("keypoint")
     return marks
+
+
+def _class_of(region: dict[str, Any]) -> object:
+    names = [name for key in region if key.endswith("labels") for name in region[key]]
+    names += region.get("choices", [])
+    names += [branch[-1] for branch in region.get("taxonomy", [])]
+    return names[0] if names else "object"
 
 
 def _outline(region: dict[str, Any], across: float, down: float) -> list[Point]:
@@ -103,5 +121,7 @@ def _outline(region: dict[str, Any], across: float, down: float) -> list[Point]:
         return around_ellipse(
             x, y, number(region["radiusX"]) * across, number(region["radiusY"]) * down, degrees
         )
-    corners = rectangle(x, y, number(region["width"]) * across, number(region["height"]) * down)
+    # A side is negative where a handle was dragged past the opposite one.
+    width, height = number(region["width"]) * across, number(region["height"]) * down
+    corners = [(x + right, y + below) for right in (0, width) for below in (0, height)]
     return turned(corners, degrees, (x, y))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fieldlens.datasets.dataset import Sample
-from fieldlens.datasets.formats.marks import Marks, around_ellipse, as_points, number
+from fieldlens.datasets.formats.marks import Marks, around_ellipse, as_points, is_true, number
 from fieldlens.datasets.formats.parsing import head_of, read_json, reading
 
 _OPEN_SHAPES = "point", "points", "line", "linestrip"
@@ -21,10 +21,17 @@ def read_marks(path: Path) -> Marks:
 
 def embedded_image(path: Path) -> bytes | None:
     """The image file that a LabelMe file holds; None if it holds none, or is some other JSON."""
-    head = head_of(path)
-    if b'"shapes"' not in head and b'"imageData"' not in head:
-        return None
-    return image_in(read_json(path), path)
+    return image_in(read_json(path), path) if has_telltale(head_of(path)) else None
+
+
+def image_named(path: Path) -> str:
+    content = read_json(path)
+    return str(content.get("imagePath")) if is_labelme(content) else ""
+
+
+def has_telltale(head: bytes) -> bool:
+    """Old versions write the image before the shapes."""
+    return b'"shapes"' in head or b'"imageData"' in head
 
 
 def is_labelme(content: Any) -> bool:
@@ -53,12 +60,17 @@ def marks_in(content: Any, path: Path) -> Marks:
                 kind, points = "rectangle", around_ellipse(centre[0], centre[1], radius, radius)
             if kind not in _OPEN_SHAPES:
                 flags = shape | (shape.get("flags") or {})
-                marks.add(
-                    shape["label"], points, bool(flags.get("difficult")), bool(flags.get("iscrowd"))
-                )
+                difficult, crowd = is_true(flags.get("difficult")), is_true(flags.get("iscrowd"))
+                marks.add(shape["label"], points, difficult, crowd, _group_of(shape))
             else:
                 marks.pass_over(kind)
     return marks
+
+
+def _group_of(shape: dict[str, Any]) -> object:
+    """Ids start at 0, and some tools write an empty text for none."""
+    group = shape.get("group_id")
+    return None if group == "" else group
 
 
 def format_labels(sample: Sample, names: Sequence[str], folder: Path) -> str:

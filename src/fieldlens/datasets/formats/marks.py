@@ -21,26 +21,46 @@ class Marks:
     """Boxes are shares of the upright image, and not pixels."""
     boxes: list[list[float]] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
-    difficult: list[int] = field(default_factory=list)
-    crowds: list[int] = field(default_factory=list)
+    difficult: set[int] = field(default_factory=set)
+    crowds: set[int] = field(default_factory=set)
     doubts: list[tuple[str, str]] = field(default_factory=list)
     """Kinds of problem, with their details."""
+    groups: dict[tuple[str, str], int] = field(default_factory=dict)
+    """The box of each class and group id."""
 
     def add(
-        self, name: object, points: Sequence[Point], difficult: bool = False, crowd: bool = False
+        self,
+        name: object,
+        points: Sequence[Point],
+        difficult: bool = False,
+        crowd: bool = False,
+        group: object = None,
     ) -> None:
-        """Add the box around some points."""
+        """Add the box around some points. Shapes of one class and `group` are one object."""
         if name is None or not tidy_name(str(name)):
             raise ValueError(f"object {len(self.boxes) + 1} has no class name")
         if len(points) < 2:
             self.pass_over("point")
             return
-        if difficult or crowd:
-            self.difficult.append(len(self.boxes))
-            self.crowds += [len(self.boxes)] * crowd
+        index = len(self.boxes)
+        if group is not None:
+            index = self.groups.setdefault((tidy_name(str(name)), str(group)), index)
+        if index < len(self.boxes):
+            points = [*points, self.boxes[index][:2], self.boxes[index][2:]]
+        else:
+            self.boxes.append([])
+            self.names.append(str(name))
         xs, ys = zip(*points, strict=True)
-        self.boxes.append([min(xs), min(ys), max(xs), max(ys)])
-        self.names.append(str(name))
+        self.boxes[index] = [min(xs), min(ys), max(xs), max(ys)]
+        if difficult or crowd:
+            self.difficult.add(index)
+        if crowd:
+            self.crowds.add(index)
+
+    @property
+    def has_others(self) -> bool:
+        """Shapes that were passed over."""
+        return any(kind == "not a box" for kind, _ in self.doubts)
 
     def pass_over(self, shape: str) -> None:
         self.doubts.append(("not a box", f"a shape of type {shape}"))
@@ -61,6 +81,8 @@ class Index(NamedTuple):
     entries: list[Entry]
     names: Sequence[str] = ()
     """The classes that it declares, in its order."""
+    implied: Sequence[Entry] = ()
+    """Empty images that it covers without naming them, and that need not be there."""
 
 
 @lru_cache(maxsize=1024)
@@ -101,6 +123,15 @@ def turned(points: Sequence[Point], degrees: float, pivot: Point) -> list[Point]
         complex(*pivot),
     )
     return [(p.real, p.imag) for p in ((complex(x, y) - centre) * turn + centre for x, y in points)]
+
+
+def turned_box(corners: Sequence[float], degrees: float) -> list[Point]:
+    """The outline of `x1 y1 x2 y2`, turned clockwise about its centre."""
+    x1, y1, x2, y2 = corners
+    if not degrees:
+        return [(x1, y1), (x2, y2)]
+    outline = [(x, y) for x in (x1, x2) for y in (y1, y2)]
+    return turned(outline, degrees, ((x1 + x2) / 2, (y1 + y2) / 2))
 
 
 def around_ellipse(

@@ -14,14 +14,20 @@ MAX_INDEX_BYTES = 512 << 20
 """For a file that holds a whole data set's labels, or an image. COCO's largest has 450 MB."""
 
 
-def head_of(path: Path) -> bytes:
+def head_of(path: Path, size: int = 1 << 16) -> bytes:
     """Enough of a file to tell its kind by ASCII words, which in UTF-16 have zeros between."""
-    with path.open("rb") as file:
-        return file.read(1 << 16).replace(b"\0", b"")
+    with path.open("rb", buffering=0) as file:
+        return file.read(size).replace(b"\0", b"")
+
+
+def is_blank(head: bytes) -> bool:
+    """Nothing but spaces, or a byte order mark."""
+    return not head.strip(b" \t\r\n\xef\xbb\xbf\xff\xfe")
 
 
 def read_json(path: Path) -> Any:
     text = read_text(path, MAX_INDEX_BYTES)
+    _refuse_empty(text, path)
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -29,12 +35,18 @@ def read_json(path: Path) -> Any:
 
 
 def parse_xml(text: str, path: Path) -> ElementTree.Element:
+    _refuse_empty(text, path)
     if "<!ENTITY" in text:
         raise InputError(f"{path}: declares XML entities, which no labelling tool does")
     try:
         return ElementTree.fromstring(text.lstrip())
     except (ElementTree.ParseError, ValueError) as error:
         raise InputError(f"{path}: not valid XML: {error}") from None
+
+
+def _refuse_empty(text: str, path: Path) -> None:
+    if not text or text.isspace():
+        raise InputError(f"{path}: is empty")
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -10,7 +11,7 @@ from pathlib import Path
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import read_text
 from fieldlens.datasets.formats.marks import Entry, Index, Marks, Point, is_true, number, rectangle
-from fieldlens.datasets.formats.parsing import MAX_INDEX_BYTES, reading
+from fieldlens.datasets.formats.parsing import MAX_INDEX_BYTES, head_of, reading
 
 _HEADINGS = {
     "image": r"(image|img|photo)?(file)?(name|path)|image(id|file)?|img|file|photo|文件名|图片",
@@ -20,6 +21,7 @@ _HEADINGS = {
     "y1": r"ymin|y1|top|miny",
     "x2": r"xmax|x2|right|maxx",
     "y2": r"ymax|y2|bottom|maxy",
+    **{corner: corner for corner in ("x3", "y3", "x4", "y4")},
     "x": r"(bbox)?x",
     "y": r"(bbox)?y",
     "cx": r"cx|xc|xcent(er|re)|cent(er|re)x",
@@ -33,9 +35,11 @@ _HEADINGS = {
     "split": r"split|subset|set",
     "difficult": r"difficult",
     "crowd": r"iscrowd",
+    "angle": r"angle|rotation|theta",
     "score": r"score|conf(idence)?",
 }
 _BOX_FORMS = (
+    ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4"),
     ("x1", "y1", "x2", "y2"),
     ("cx", "cy", "w", "h"),
     ("x1", "y1", "w", "h"),
@@ -45,10 +49,18 @@ _WITHOUT_HEADER = {name: at for at, name in enumerate(("image", "x1", "y1", "x2"
 _TITLE_ROWS = 10
 
 
-def read_index(path: Path, *, is_asked_for: bool) -> Index | None:
-    """None for a table of something else, or of a detector's results, unless it was asked for."""
-    text = read_text(path, MAX_INDEX_BYTES)
-    found = next(_headers(text), None)
+def read_index(path: Path, *, is_asked_for: bool, image: str = "") -> Index | None:
+    """None for a table of something else, or of a detector's results, unless it was asked for.
+
+    A table that is named like an `image` needs no column of images.
+    """
+    try:
+        text = read_text(path, MAX_INDEX_BYTES)
+    except InputError:
+        if is_asked_for or any(_headers(head_of(path).decode("ascii", "ignore"), not image)):
+            raise
+        return None  # a table of something else need not be readable
+    found = next(_headers(text, needs_image=not image), None)
     if not found or ("score" in found[2] and not is_asked_for):
         if is_asked_for:
             raise InputError(f"{path}: needs columns such as image, class, xmin, ymin, xmax, ymax")
@@ -65,25 +77,25 @@ def read_index(path: Path, *, is_asked_for: bool) -> Index | None:
             }
             if any(row.values()) and _columns(cells) != columns:  # joined files repeat the header
                 with reading(path, f"line {rows.line_num}"):
-                    _add(
-                        entries.setdefault((row["image"], row.get("split", "")), Marks()),
-                        row,
-                        delimiter,
-                    )
+                    key = row.setdefault("image", image), row.get("split", "")
+                    _add(entries.setdefault(key, Marks()), row, delimiter)
     except csv.Error as error:
         raise InputError(f"{path}, line {rows.line_num}: {error}") from None
+    if image and not entries:
+        entries[image, ""] = Marks()
     largest = max((max(box) for marks in entries.values() for box in marks.boxes), default=2)
     for marks in entries.values():
         marks.is_relative = largest < 1.5
-    return Index("csv", [Entry(image, marks, split) for (image, split), marks in entries.items()])
+    return Index("csv", [Entry(name, marks, split) for (name, split), marks in entries.items()])
 
 
-def _headers(text: str) -> Iterator[tuple[str, int, dict[str, int]]]:
+def _headers(text: str, needs_image: bool) -> Iterator[tuple[str, int, dict[str, int]]]:
     """Delimiters that make sense of the text, with the rows before the boxes and the columns."""
     for delimiter in ",;\t|":
         lines = (line[:10_000] for line in text[:100_000].splitlines()[:_TITLE_ROWS])
         for count, cells in enumerate(next(csv.reader([x], delimiter=delimiter)) for x in lines):
-            if columns := _columns(cells):
+            columns = _columns(cells)
+            if columns and ("image" in columns or not needs_image):
                 yield delimiter, count + 1, columns
             elif len(cells) == 6 and re.fullmatch(
                 r".+\.[a-zA-Z]+(\n[\d.]+){4}\n.+", "\n".join(cells)
@@ -110,7 +122,7 @@ def _columns(cells: list[str]) -> dict[str, int]:
         if word in columns:
             columns.setdefault(f"image {word}" if is_told else own, columns.pop(word))
     has_box = any(columns.keys() >= set(form) for form in _BOX_FORMS)
-    return columns if has_box and "image" in columns else {}
+    return columns if has_box else {}
 
 
 def _refuse_unknown_columns(headings: list[str], columns: dict[str, int], path: Path) -> None:
@@ -127,15 +139,29 @@ def _add(marks: Marks, row: dict[str, str], delimiter: str) -> None:
     cells, name = [row[key] for key in form], row.get("class", row.get("class id", "object"))
     if not row["image"]:
         raise ValueError("names no image")
-    marks.size = number(row.get("image width") or 0), number(row.get("image height") or 0)
     if not any(cells):  # an image with nothing in it
         return
     for cell in cells:
         if delimiter != ";" and re.fullmatch(r"[1-9]\d?,\d{3}", cell):
             raise ValueError(f"the comma in {cell} could mark thousands or decimals")
-    x, y, third, fourth = map(number, cells)
-    x, y = (x - third / 2, y - fourth / 2) if form[0] == "cx" else (x, y)
-    outline: list[Point] = (
-        [(x, y), (third, fourth)] if form[2] == "x2" else rectangle(x, y, third, fourth)
-    )
+    if number(row.get("angle") or 0):
+        raise ValueError(
+            f"the angle {row['angle']} has no agreed unit or pivot in a CSV; export COCO or CVAT "
+            f"labels, or remove the column if the boxes are upright"
+        )
+    outline = _outline(form, [number(cell) for cell in cells])
     marks.add(name, outline, is_true(row.get("difficult")), is_true(row.get("crowd")))
+    # Beside the corners, `width` and `height` are the image's, unless they repeat the box's.
+    x1, y1, x2, y2 = marks.boxes[-1]
+    size = number(row.get("image width") or 0), number(row.get("image height") or 0)
+    if math.dist(size, (x2 - x1, y2 - y1)) > 1.5:
+        marks.size = size
+
+
+def _outline(form: tuple[str, ...], values: list[float]) -> list[Point]:
+    if form[2] == "x2":
+        return list(zip(values[::2], values[1::2], strict=True))
+    x, y, width, height = values
+    if form[0] == "cx":
+        return rectangle(x - width / 2, y - height / 2, width, height)
+    return rectangle(x, y, width, height)

@@ -1,5 +1,6 @@
 """Pascal VOC labels: an XML file an image, with corners in pixels."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
@@ -7,10 +8,11 @@ from xml.etree.ElementTree import Element, SubElement
 
 from fieldlens.core.files import read_text
 from fieldlens.datasets.dataset import Sample
-from fieldlens.datasets.formats.marks import Marks, is_true, number
+from fieldlens.datasets.formats.marks import Marks, Point, is_true, number, turned_box
 from fieldlens.datasets.formats.parsing import parse_xml, reading
 
 _CORNERS = "xmin", "ymin", "xmax", "ymax"
+_TURNED = "cx", "cy", "w", "h", "angle"
 
 
 def read_marks(path: Path) -> Marks:
@@ -23,10 +25,25 @@ def read_marks(path: Path) -> Marks:
         for count, element in enumerate(root.findall("object"), 1):
             if not (name := element.findtext("name", "")).strip():
                 raise ValueError(f"object {count} has no <name>")
-            corners = _numbers(element, "bndbox", _CORNERS)
             difficult, crowd = element.findtext("difficult"), element.findtext("iscrowd")
-            marks.add(name, [corners[:2], corners[2:]], is_true(difficult), is_true(crowd))
+            marks.add(name, _outline(element), is_true(difficult), is_true(crowd))
     return marks
+
+
+def image_named(path: Path) -> str:
+    root = parse_xml(read_text(path), path)
+    return f"{root.findtext('folder', '').strip()}/{root.findtext('filename', '').strip()}"
+
+
+def _outline(element: Element) -> list[Point]:
+    if element.find("bndbox") is None and element.find("robndbox") is not None:  # roLabelImg's
+        x, y, width, height, radians = _numbers(element, "robndbox", _TURNED)
+        corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+        return turned_box(corners, math.degrees(radians))
+    degrees = 0.0
+    for attributes in element.findall("attributes"):  # CVAT's
+        degrees = number(attributes.findtext("attribute[name='rotation']/value") or 0)
+    return turned_box(_numbers(element, "bndbox", _CORNERS), degrees)
 
 
 def format_labels(sample: Sample, names: Sequence[str]) -> str:

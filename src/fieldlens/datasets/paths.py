@@ -1,0 +1,50 @@
+"""What the names of a data set's folders and files mean, and which are the same name."""
+
+import re
+import unicodedata
+from pathlib import Path
+from urllib.parse import unquote
+
+from fieldlens.datasets.split_names import split_named
+
+IMAGE_FOLDER = re.compile(r"(jpeg)?images?|imgs?", re.IGNORECASE)
+LABEL_FOLDER = re.compile(r"labels?|annotations?|xmls?|txts?|jsons?|标注|标签", re.IGNORECASE)
+
+_UPLOAD_PREFIX = re.compile(r"[0-9a-f]{8}(-|__)")
+
+
+def is_layout_name(name: str) -> bool:
+    """Whether a folder of this name is a part of a data set, such as `images` or `val`."""
+    return bool(IMAGE_FOLDER.fullmatch(name) or split_named(name))
+
+
+def top_of(folder: Path) -> Path:
+    """The data set that a folder such as `train/images` is a part of; any other folder itself."""
+    while is_layout_name(folder.name):
+        folder = folder.parent
+    return folder
+
+
+def resolved_above_layout(path: Path) -> Path:
+    """An absolute path. A linked `images` folder keeps its place, which is beside its labels."""
+    path = path.absolute()
+    inner = (folder for folder in (path, *path.parents) if IMAGE_FOLDER.fullmatch(folder.name))
+    top = top_of(next(inner, path))
+    rest = path.relative_to(top)
+    return path.resolve() if ".." in rest.parts else top.resolve() / rest
+
+
+def folded(name: str) -> str:
+    """Windows ignores case, and a Mac splits accents from their letters."""
+    return unicodedata.normalize("NFC", name.casefold())
+
+
+def as_uploaded(name: str) -> str:
+    """What Label Studio keeps of a file's name: `pear (1).jpg` becomes `pear_1.jpg`."""
+    return re.sub(r"[^-\w.]", "", folded(name).strip().replace(" ", "_"))
+
+
+def upload_named(name: str) -> str | None:
+    """`as_uploaded` of the original, if this is the name of one of Label Studio's uploads."""
+    prefix = _UPLOAD_PREFIX.match(name)
+    return as_uploaded(unquote(name[prefix.end() :])) if prefix else None
