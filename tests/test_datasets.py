@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from fieldlens import InputError
 from fieldlens.core.files import read_text, walk_files
+from fieldlens.core.manifest import Manifest
 from fieldlens.datasets import Dataset, read_dataset
 from fieldlens.datasets.writing import with_suffix, write_labels
 
@@ -348,3 +349,20 @@ def test_bins_and_snapshots_are_passed_over_and_users_folders_are_not(tmp_path):
     lay_out(tmp_path, {f"farm/{name}/a.txt": "" for name in systems + users})
     assert {path.parent.name for path in walk_files(tmp_path)} == set(users)
     assert len(list(walk_files(tmp_path / "farm/#snapshot"))) == 1
+
+
+def test_an_earlier_jobs_files_are_neither_data_nor_faults(tmp_path):
+    photos = {"a.jpg": None, "a.xml": voc(), "b.jpg": None, "z.xml": voc()}
+    lay_out(tmp_path, photos | {"found/pictures/own.jpg": None, "found/pictures/own.xml": voc()})
+    proposal = '{"shapes": [], "imagePath": "../../a.jpg"}'
+    written = {"pictures/drawn.jpg": None, "labels/x.json": proposal, "counts.csv": "image,total"}
+    written |= {"detections.csv": "image,class,score,x1,y1,x2,y2"}
+    manifest = Manifest(lay_out(tmp_path / "found", written), "detect")
+    manifest.adopt(written)
+    manifest.save(is_complete=True)
+    dataset = read_dataset(tmp_path)
+    assert [one.name for one in dataset.samples] == ["a.jpg", "found/pictures/own.jpg"]
+    assert [(p.kind, Path(p.file).name) for p in dataset.problems] == [
+        ("missing image", "z.xml"),
+        ("unlabelled", "b.jpg"),
+    ]

@@ -150,11 +150,6 @@ def filling(folder: Path) -> Iterator[Path]:
             folder.rmdir()
 
 
-def save_bytes(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content)
-
-
 def write_atomically(path: Path, content: bytes | str) -> None:
     with replacing(path) as draft:
         draft.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)

@@ -51,7 +51,7 @@ class Indexes:
     repeats: dict[Path, list[Listing]] = field(default_factory=dict)
     """Any further ones, which must agree with it."""
     files: set[Path] = field(default_factory=set)
-    """Those that were tried as indexes, and so are not one image's own."""
+    """Those that were tried as indexes; a JSON file among them is not one image's own."""
     taken: set[Path] = field(default_factory=set)
     """Those that were read, or that have a problem of their own."""
     splits: list[tuple[Path, str]] = field(default_factory=list)
@@ -123,7 +123,7 @@ class Indexes:
             raise InputError(f"{file}: not COCO, CVAT or Label Studio labels; give the folder")
         return None
 
-    def _image_of_labelme(self, content: dict[str, Any], file: Path) -> str:
+    def _image_of_labelme(self, content: Any, file: Path) -> str:
         """For a file with no image of its own name beside it."""
         named = str(content.get("imagePath") or file.stem)
         if not (embedded := labelme.image_in(content, file)):
@@ -151,11 +151,11 @@ class Indexes:
             self._add(image, Listing(file, index.format, entry.marks), split)
         home = file.parents[1] if LABEL_FOLDER.fullmatch(file.parent.name) else file.parent
         for entry in index.implied:
-            name = PureWindowsPath(entry.image)
+            path = PureWindowsPath(entry.image)
             # Frames of other videos have the same names, so only those near the file are meant.
-            near = [one for one in self._by_name.get(name.name, ()) if one.is_relative_to(home)]
+            near = [one for one in self._by_name.get(path.name, ()) if one.is_relative_to(home)]
             if len(near) > 1 or (near and entry.split):
-                near = [one for one in near if one.parent.name == name.parent.name]
+                near = [one for one in near if one.parent.name == path.parent.name]
             if len(near) == 1 and near[0] not in self.listings:
                 split = first_split([entry.split]) or file_split
                 self._add(near[0], Listing(file, index.format, entry.marks), split)

@@ -116,13 +116,13 @@ class LabelFiles:
     def _claims_in(self, folder: Path) -> Claims:
         claims, images = Claims(), _ImageNames(self._images[folder])
         names = self._names_in(folder)
-        present = set(names)
+        present, indexes = set(names), self._layout.indexes
         for name in names:
             stem, _, suffix = name.rpartition(".")
             if suffix.lower() not in _MOST_TRUSTED_FIRST:
                 continue
             file = folder / name
-            if suffix != "txt" and file in self._layout.indexes.files:
+            if file in (indexes.files if suffix.lower() == "json" else indexes.taken):
                 continue
             owners = images.with_stem(stem)
             if len(owners) > 1:

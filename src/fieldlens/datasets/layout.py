@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
+from fieldlens.core.drawn_files import without_drawn
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike, walk_files
 from fieldlens.core.images import IMAGE_SUFFIXES
@@ -15,7 +16,7 @@ from fieldlens.datasets.paths import LABEL_FOLDER, is_layout_name, resolved_abov
 from fieldlens.datasets.problems import Problem
 from fieldlens.datasets.split_names import first_split, split_named
 
-_RESULTS = "detections.csv", "weeds.csv"
+_RESULTS = "detections.csv", "weeds.csv", "count.json"
 _NOT_PHOTOS = re.compile(r"(.*[\s_-])?masks?|segmentation(class|object)", re.IGNORECASE)
 
 
@@ -29,6 +30,8 @@ class Layout:
     indexes: Indexes
     files: list[Path]
     """All but the images: where labels may be."""
+    jobs: set[Path]
+    """The folders in it that `detect`, `weeds` or `count` wrote to."""
     is_one_index: bool = False
     """The user gave an index, so label files beside the images do not count."""
 
@@ -89,15 +92,15 @@ def _of_index(file: Path) -> Layout:
     splits: dict[str, list[Path]] = {}
     for image in indexes.listings:
         splits.setdefault(stated.get(image, "train"), []).append(image)
-    return Layout(root, splits, [], indexes, [], is_one_index=True)
+    return Layout(root, splits, [], indexes, [], set(), is_one_index=True)
 
 
 def _of_folder(root: Path, index: DataYaml | None) -> Layout:
     everything = _files_under(root)
     indexes = Indexes(root, images := _images_in(everything))
     files = [f for f in everything if f.suffix.lower() not in IMAGE_SUFFIXES]
-    files = [f for f in files if f.name not in _RESULTS]
-    indexes.read(f for f in files if f.suffix.lower() in INDEX_SUFFIXES)
+    jobs = {f.parent for f in files if f.name in _RESULTS}
+    indexes.read(f for f in files if f.suffix.lower() in INDEX_SUFFIXES and f.name not in _RESULTS)
 
     def images_under(folder: Path) -> list[Path]:
         depth = len(folder.parts)
@@ -111,7 +114,7 @@ def _of_folder(root: Path, index: DataYaml | None) -> Layout:
     yamls = [index, *nested] if index else nested
     if not index and top_of(root) != root:  # one part of a larger set, which has the names
         yamls += DataYaml.above(top_of(root)) or DataYaml.above(root.parent)
-    return Layout(root, _without_overlap(splits, indexes), yamls, indexes, files)
+    return Layout(root, _without_overlap(splits, indexes), yamls, indexes, files, jobs)
 
 
 def _joined_splits(
@@ -138,10 +141,9 @@ def _files_under(top: Path) -> list[Path]:
     def is_not_data(path: Path) -> bool:
         if is_layout_name(path.name) and path != top:
             links[path] = path.resolve()
-        is_drawn = path.name == "pictures" and any((path.parent / n).exists() for n in _RESULTS)
-        return path != top and (is_drawn or bool(_NOT_PHOTOS.fullmatch(path.name)))
+        return path != top and bool(_NOT_PHOTOS.fullmatch(path.name))
 
-    files, real_top = list(walk_files(top, is_not_data)), top.resolve()
+    files, real_top = list(without_drawn(walk_files(top, is_not_data), top)), top.resolve()
     # A folder is walked once. If it is also linked as `val/images`, that name says what it is.
     for link, real in links.items():
         if real.is_relative_to(real_top) and (other := top / real.relative_to(real_top)) != link:

@@ -50,7 +50,10 @@ class Pairing:
         for image in sorted(images, key=lambda path: path.name):
             own = most_trusted_first([file for one in claims for file in one.files.get(image, ())])
             listed = [listing for listing in indexes.all_of(image) if listing.marks]
-            pairs.append(Pair(image, [*own, *listed], classes))
+            labels: list[Path | Listing] = [*own, *listed]
+            if len(labels) > 1:  # what `detect --labels` proposed contradicts nobody
+                labels = [one for one in labels if not self._is_proposed(one)] or labels
+            pairs.append(Pair(image, labels, classes))
         # An index lists its empty images, so one that it omits was never looked at. A CSV cannot.
         used = (labels for pair in pairs for labels in pair.labels[:1])
         formats = {labels.format for labels in used if isinstance(labels, Listing)}
@@ -70,6 +73,11 @@ class Pairing:
                 yield pair
             else:
                 self._problems.append(Problem("unlabelled", str(image)))
+
+    def _is_proposed(self, labels: Path | Listing) -> bool:
+        file = labels.file if isinstance(labels, Listing) else labels
+        jobs = self._layout.jobs - {self._layout.root}
+        return any(file.is_relative_to(job / "labels") for job in jobs)
 
     @cached_property
     def _unread(self) -> UnreadFiles:

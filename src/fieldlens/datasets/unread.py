@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from fieldlens.core.manifest import Manifest
+from fieldlens.core.manifest_migration import unlisted_files
 from fieldlens.datasets.formats import yolo
 from fieldlens.datasets.formats.parsing import head_of, is_blank
 from fieldlens.datasets.layout import Layout
@@ -45,10 +47,16 @@ def looks_like_labels(file: Path) -> bool:
 class UnreadFiles:
     def __init__(self, layout: Layout, taken: Collection[Path]) -> None:
         self._root = layout.root
+        results = {
+            job / name
+            for job in layout.jobs
+            for command in ("detect", "weeds", "count")
+            for name in Manifest(job, command).files or unlisted_files(job, command)
+        }
         self._files = [
             file
             for file in layout.files
-            if file.suffix.lower() in _CAUSES and file not in taken
+            if file.suffix.lower() in _CAUSES and file not in taken and file not in results
             if file not in layout.indexes.taken and not _is_known(file)
         ]
         self._by_stem: dict[str, list[Path]] = {}
