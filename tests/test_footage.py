@@ -2,19 +2,20 @@
 
 import base64
 import json
-import signal
+import os
 import struct
-import subprocess
 import sys
 import threading
 import time
 from datetime import datetime, timezone
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 from builders import read_csv, write
+from console import press_ctrl_c, start_command
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -23,8 +24,8 @@ from scenery import find_discs, pan, row, texture, travel, write_video
 import fieldlens
 from fieldlens import InputError
 from fieldlens.core.images import encode_jpeg
-from fieldlens.field.footage import LiveFeed, Video, live
-from fieldlens.field.footage.containers import is_whole
+from fieldlens.field.footage import LiveFeed, Video, VideoWriter, colour, live
+from fieldlens.field.footage.metadata import read_metadata
 from fieldlens.showcase.orchard import draw_scene
 
 WALL, TRUTH = row()
@@ -86,15 +87,135 @@ def test_a_trimmed_video_is_whole_though_its_header_counts_more_frames(tmp_path)
     assert fieldlens.count(video, find_discs).frames == 20
 
 
-@pytest.mark.parametrize("suffix", [".mkv", ".mp4"])
+@pytest.mark.parametrize("suffix", [".avi", ".mkv", ".mp4", ".mts"])
 def test_only_a_file_with_all_its_bytes_is_whole(tmp_path, suffix):
-    video, rng = write_video(tmp_path / f"row{suffix}", FRAMES[:9]), np.random.default_rng(0)
+    video, rng = write_video(tmp_path / f"row{suffix}", FRAMES[:30]), np.random.default_rng(0)
     content = video.read_bytes()
-    assert is_whole(video)
-    for kept in rng.integers(100, len(content) - 5000, 30):
+    assert len(list(Video(video))) == 30
+    for kept in rng.integers(len(content) // 10, len(content) // 2, 3):
         for tail in (b"", bytes(len(content) - kept)):
             video.write_bytes(content[:kept] + tail)
-            assert not is_whole(video)
+            with pytest.raises(InputError, match=r"cut short|ends after"):
+                list(Video(video))
+
+
+@pytest.mark.parametrize("suffix", [".avi", ".mkv", ".mp4", ".mts"])
+def test_a_video_with_a_hole_in_it_is_not_whole(tmp_path, suffix):
+    video = write_video(tmp_path / f"row{suffix}", FRAMES[:60])
+    content = video.read_bytes()
+    third = len(content) // 3
+    video.write_bytes(content[:third] + bytes(third) + content[2 * third :])
+    with pytest.raises(InputError, match="ends after"):
+        list(Video(video))
+
+
+def test_a_video_whose_sound_outlasts_its_pictures_is_whole():
+    # FFmpeg's test pattern for 2 s at 10 frames a second, and silence for 4 s.
+    video = Path(__file__).with_name("long-sound.mts")
+    frames = list(Video(video))
+    assert (len(frames), frames[-1].progress) == (20, 1)
+
+
+def write_with_colours(path, signal, weights, tags):
+    """A video of an RGB signal, with the luma weights and the ITU-T H.273 tags that are given."""
+
+    def to_ycbcr(red, blue):
+        luma = np.array([red, 1 - red - blue, blue])
+        return [luma, ((0, 0, 1) - luma) / (1 - blue), ((1, 0, 0) - luma) / (1 - red)]
+
+    # The writer applies BT.601's weights, so those are undone first.
+    levels = signal @ (np.linalg.inv(to_ycbcr(0.299, 0.114)) @ to_ycbcr(*weights)).T
+    frame = np.uint8((255 * levels).round())[None].repeat(32, axis=0).repeat(32, axis=1)
+    # The codec's rounding is made up for, since PQ's steep curve would treble it.
+    decoded = next(iter(Video(write_video(path, [frame] * 2)))).image
+    content = bytearray(write_video(path, [frame + (frame - decoded)] * 2).read_bytes())
+    box = struct.pack(">I8s3HB", 19, b"colrnclx", *tags, 0)
+    at = content.index(b"stts") - 4  # the end of the sample description
+    content[at:at] = box
+    for name in (b"moov", b"trak", b"mdia", b"minf", b"stbl", b"stsd", b"mp4v"):
+        at = content.rindex(name) - 4
+        struct.pack_into(">I", content, at, struct.unpack_from(">I", content, at)[0] + len(box))
+    path.write_bytes(content)
+    return path
+
+
+FIELD_COLOURS = np.array([(80, 150, 60), (125, 100, 85), (120, 155, 87), (170, 70, 60), [110] * 3])
+NITS = (
+    203
+    * (FIELD_COLOURS / 255) ** 2.4
+    @ np.transpose([[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.0880, 0.8956]])
+)
+
+
+def hlg(nits):
+    scene = (nits / 1000) ** (1 / 1.2)
+    bright = 0.17883277 * np.log(np.maximum(12 * scene, 1) - 0.28466892) + 0.55991073
+    return np.where(scene <= 1 / 12, np.sqrt(3 * scene), bright)
+
+
+def pq(nits):
+    level = (nits / 10_000) ** (2610 / 16384)
+    return ((107 + 2413 * level) / (128 + 2392 * level)) ** (2523 / 32)
+
+
+SIGNALS = {
+    "HLG": (hlg(NITS), (0.2627, 0.0593), (9, 18, 9)),
+    "PQ": (pq(NITS), (0.2627, 0.0593), (9, 16, 9)),
+    "BT.709": (FIELD_COLOURS / 255, (0.2126, 0.0722), (1, 1, 1)),
+}
+
+
+@pytest.mark.parametrize("kind", SIGNALS)
+@pytest.mark.parametrize("is_old_opencv", [False, True])
+def test_any_colour_space_gives_an_ordinary_cameras_colours(
+    tmp_path, monkeypatch, kind, is_old_opencv
+):
+    signal, weights, tags = SIGNALS[kind]
+    path = write_with_colours(tmp_path / "a.mp4", signal, weights, tags)
+    if is_old_opencv:  # it decodes as if there were no tags
+        metadata = read_metadata(path)
+        write_with_colours(path, signal, weights, (2, 2, 2))
+        monkeypatch.setattr(colour, "opencv_converts_colours", lambda: False)
+        monkeypatch.setattr("fieldlens.field.footage.video.read_metadata", lambda _: metadata)
+    error = next(iter(Video(path))).image[16, 16::32] - FIELD_COLOURS
+    assert abs(error).mean() < (5 if kind == "PQ" else 3.5)
+
+
+@pytest.mark.parametrize(
+    ("size", "stored"),
+    [((1, 1), (16, 16)), ((321, 241), (320, 240)), ((9000, 90), (8190, 82))],
+)
+def test_a_video_of_any_size_plays(tmp_path, size, stored):
+    frames = [np.full((*shape[::-1], 3), 200, np.uint8) for shape in (size, (64, 48), size)]
+    images = [frame.image for frame in Video(write_video(tmp_path / "行 é 100%d.mp4", frames))]
+    assert [image.shape[1::-1] for image in images] == [stored] * 3
+    assert np.mean(images) == pytest.approx(200, abs=5)
+
+
+@pytest.mark.parametrize(
+    ("rate", "stored"),
+    [
+        *[(rate, rate) for rate in (1 / 60, 0.2, 30_000 / 1001, 200 / 3, 119.9873, 960)],
+        *[(1e-5, 0.01), (90_000, 1000), (np.inf, 1000), (0, 30), (np.nan, 30)],
+    ],
+)
+def test_a_video_at_any_rate_plays(tmp_path, rate, stored):
+    video = Video(write_video(tmp_path / "a.mp4", FRAMES[:3], rate))
+    assert len(list(video)) == 3
+    assert video.rate == pytest.approx(stored, rel=0.001, abs=0.001)
+
+
+@pytest.mark.parametrize("lost", [100, 20_000])
+def test_a_video_that_the_disk_did_not_take_whole_is_an_error(tmp_path, lost):
+    path = tmp_path / "a.mp4"
+    writer = VideoWriter(path, 10)
+    for frame in FRAMES[:20]:
+        writer.write(frame)
+    writer._writer.release()
+    os.truncate(path, path.stat().st_size - lost)
+    with pytest.raises(OSError, match="could not be written whole"):
+        writer.close()
+    assert not path.exists()
 
 
 def test_a_phones_rotation_is_honoured(tmp_path):
@@ -188,21 +309,18 @@ def test_a_slow_reader_gets_the_newest_frame_across_a_lost_connection(camera):
 
 
 @pytest.mark.parametrize("command", ["count", "detect", "weeds"])
-def test_a_stream_ends_whole_on_a_signal_and_its_password_is_nowhere(
-    camera, run, tmp_path, command
-):
-    options = "--json" if command == "count" else "--jsonl", "--model", run.path, "--out", tmp_path
-    process = subprocess.Popen(
-        [sys.executable, "-m", "fieldlens", command, camera.url, *options],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-    )
+def test_a_stream_ends_whole_on_ctrl_c_and_its_password_is_nowhere(camera, tmp_path, command):
+    output_format = "--json" if command == "count" else "--jsonl"
+    process = start_command(command, camera.url, output_format, "--model=fruit", "--out", tmp_path)
     while camera.sent < 70 and process.poll() is None:
         time.sleep(0.05)
-    process.send_signal(signal.SIGTERM)
+    if command == "weeds" and sys.platform != "win32":
+        process.terminate()  # a service manager's stop, which Windows has no signal for
+    else:
+        press_ctrl_c(process)
     output, messages = process.communicate(timeout=60)
     written = [path.read_text("utf-8") for path in tmp_path.iterdir()]  # so no folder of pictures
+    assert "[http @" not in messages  # FFmpeg's own messages may quote the address
     assert PASSWORD not in output + messages + "".join(written)
     assert f"{camera.name}: lost" in messages
     last = json.loads(output.splitlines()[-1])

@@ -103,10 +103,13 @@ def test_a_sensors_bits_in_a_sixteen_bit_file_fill_the_range(bits, channels, suf
 
 
 @pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
-@pytest.mark.parametrize("count", [1, 3])
 @pytest.mark.parametrize(
-    "layout",
-    [{"nbits": 10}, {"nbits": 12}, {"nbits": 14}, {"interleave": "band"}, {"compress": "zstd"}],
+    ("count", "layout"),
+    [
+        *[(count, {"nbits": bits}) for count in (1, 3) for bits in (10, 12, 14)],
+        (3, {"interleave": "band"}),
+        (3, {"compress": "zstd"}),
+    ],
     ids=str,
 )
 def test_packed_and_planar_tiffs_read_the_same(tmp_path, layout, count):

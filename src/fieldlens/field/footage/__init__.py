@@ -2,7 +2,8 @@
 
 from fieldlens.field.footage.frames import Footage, Frame, FrameFolder, map_frames, until_stopped
 from fieldlens.field.footage.live import LiveFeed, is_live
-from fieldlens.field.footage.video import VIDEO_SUFFIXES, Video, VideoWriter
+from fieldlens.field.footage.video import VIDEO_SUFFIXES, Video
+from fieldlens.field.footage.writer import VideoWriter
 
 __all__ = [
     "VIDEO_SUFFIXES",

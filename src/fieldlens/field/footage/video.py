@@ -1,28 +1,50 @@
 """Video files, frame by frame."""
 
+import ctypes
+import math
 import os
+import re
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import cv2
 
-from fieldlens.core.arrays import Pixels
 from fieldlens.core.errors import InputError
-from fieldlens.core.images import size_of
-from fieldlens.field.footage.containers import is_whole
-from fieldlens.field.footage.frames import USUAL_RATE, Footage, Frame
+from fieldlens.field.footage.colour import colour_converter
+from fieldlens.field.footage.frames import USUAL_RATE, Frame
+from fieldlens.field.footage.metadata import Metadata, read_metadata
 
-VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mts"})
+VIDEO_SUFFIXES = frozenset(
+    {".mp4", ".m4v", ".mov", ".3gp", ".avi", ".mkv", ".webm", ".wmv", ".flv"}
+    | {".mts", ".m2ts", ".mpg", ".mpeg"}
+)
 
 _MISSING_SECONDS = 0.5
-"""A header's frame count is an estimate, so only a shortfall past this may mean damage."""
+"""A header's length is an estimate, so only a shortfall past this may mean damage."""
 _FRAMES_PAST_DAMAGE = 2000
+_TRANSPORT_STREAMS = "MPEG-TS", "BDAV"
+_MAY_OVERSTATE = "MPEG-4", "QuickTime", "Matroska", "WebM", "Windows Media"
+"""Edits and long sound can lengthen what these containers declare for their pictures."""
+
+
+def quieten_opencv() -> None:
+    """Its messages and FFmpeg's quote addresses with passwords."""
+    os.environ["OPENCV_FFMPEG_LOGLEVEL"] = "-8"
+    if sys.platform == "win32":  # its FFmpeg has another C library, with an environment of its own
+        ctypes.cdll.msvcrt._putenv(b"OPENCV_FFMPEG_LOGLEVEL=-8")
+    getattr(cv2.utils, "logging", cv2).setLogLevel(0)  # it moved in OpenCV 4.13
+
+
+def opencv_name(path: Path) -> Any:
+    """Absolute, so that a colon makes no protocol of it. Text that is not UTF-8 crashes OpenCV."""
+    name = str(path.absolute())
+    return os.fsencode(name) if re.search("[\udc80-\udcff]", name) else name
 
 
 def open_capture(source: str | int, backend: int, options: Sequence[int] = ()) -> cv2.VideoCapture:
-    """OpenCV and FFmpeg are kept quiet, since their messages quote addresses with passwords."""
-    os.environ["OPENCV_FFMPEG_LOGLEVEL"] = "-8"
-    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+    quieten_opencv()
     capture = cv2.VideoCapture(source, backend, options)
     capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
     return capture
@@ -35,44 +57,43 @@ class Video:
         self._path = path
 
     def __iter__(self) -> Iterator[Frame]:
-        capture = open_capture(str(self._path.absolute()), cv2.CAP_FFMPEG)
+        capture = open_capture(opencv_name(self._path), cv2.CAP_FFMPEG)
         if not capture.isOpened():
             raise InputError(f"{self._path}: not a video, or cut short")
+        try:
+            yield from self._frames(capture, read_metadata(self._path))
+        finally:
+            capture.release()
+
+    def _frames(self, capture: cv2.VideoCapture, video: Metadata) -> Iterator[Frame]:
         self.rate = capture.get(cv2.CAP_PROP_FPS) or USUAL_RATE
-        length = max(1, int(capture.get(cv2.CAP_PROP_FRAME_COUNT)))
-        count, seconds = 0, 0.0
+        length = _declared_frames(video, capture.get(cv2.CAP_PROP_FRAME_COUNT), self.rate)
+        to_rgb, count, seconds = colour_converter(video), 0, 0.0
         while (read := capture.read())[0]:
             seconds = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-            image = cv2.cvtColor(read[1], cv2.COLOR_BGR2RGB, read[1])
-            yield Frame(count, image, seconds, progress=min(1, (count + 1) / length))
+            yield Frame(count, to_rgb(read[1]), seconds, progress=min(1, (count + 1) / length))
             count += 1
-        reached = max(count / self.rate, seconds)  # the first falls short where the rate varies
-        is_short = length / self.rate - reached > _MISSING_SECONDS
-        # A whole file is short too if it was trimmed, or if its sound outlasts its pictures.
-        if is_short and is_whole(self._path):
-            is_short = any(capture.grab() for _ in range(min(length - count, _FRAMES_PAST_DAMAGE)))
-        capture.release()
+
+        missing = length - count
+        if video.is_truncated or video.has_errors:
+            is_short = missing / self.rate > _MISSING_SECONDS
+        else:
+            # Where the rate varies, the count falls short and the time does not.
+            is_short = min(missing / self.rate, length / self.rate - seconds) > _MISSING_SECONDS
+            if is_short and video.container in _MAY_OVERSTATE:
+                is_short = any(capture.grab() for _ in range(min(missing, _FRAMES_PAST_DAMAGE)))
         if is_short or not count:
             raise InputError(f"{self._path}: ends after {count} of its {length} frames")
+        # A transport stream declares no length: what is left of it passes for all of it.
+        if video.is_truncated and video.container in _TRANSPORT_STREAMS:
+            raise InputError(f"{self._path}: is cut short after {count} frames")
 
 
-class VideoWriter:
-    """The file is made with the first frame, whose size it keeps."""
-
-    def __init__(self, path: Path, rate: float | Footage) -> None:
-        self._path, self._rate = path, rate
-        self._writer: cv2.VideoWriter | None = None
-
-    def write(self, frame: Pixels) -> None:
-        if not self._writer:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            rate = self._rate if isinstance(self._rate, int | float) else self._rate.rate
-            codec = cv2.VideoWriter.fourcc(*"mp4v")
-            self._writer = cv2.VideoWriter(str(self._path), codec, rate, size_of(frame))
-            if not self._writer.isOpened():
-                raise OSError(f"{self._path}: cannot be written as a video")
-        self._writer.write(cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))
-
-    def close(self) -> None:
-        if self._writer:
-            self._writer.release()
+def _declared_frames(video: Metadata, opencv_count: float, rate: float) -> int:
+    """Where a header holds no count, OpenCV works one out from the longest track."""
+    frames = video.seconds * rate
+    if video.is_truncated and opencv_count < 1:
+        return max(1, math.ceil(frames))
+    if frames and video.has_sound and not video.is_truncated:
+        return max(1, math.ceil(min(opencv_count, frames)))
+    return max(1, int(opencv_count))
