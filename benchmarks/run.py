@@ -14,6 +14,7 @@ from typing import Any
 import commands
 import field_scale
 import fruit
+import load
 import opening
 import serving
 import weeding
@@ -132,6 +133,7 @@ def field_jobs(race: Race) -> dict[str, Callable[[], dict[str, Any]]]:
         "fruit-few-images": partial(fruit.gain_on_few_images, data, left_out),
         "serve-scout": partial(serving.measure, pear[1], tiles),
         "serve-fruit": partial(serving.measure, "fruit", tiles),
+        **load.JOBS,
     }
 
 

@@ -14,7 +14,7 @@ from PIL import Image
 
 import fieldlens
 from fieldlens.runtime import Model
-from fieldlens.server import create_app
+from fieldlens.server import create_app, intake, uploads
 from fieldlens.server.intake import Limits
 
 TOKEN = "a-token-for-tests"
@@ -217,3 +217,100 @@ def test_a_full_queue_refuses_the_rest_and_recovers(model):
     responses = asyncio.run(asyncio.wait_for(crowd(), 60))
     assert [response.status_code for response in responses] == [200] * 5 + [503] * 3 + [200]
     assert responses[5].headers["Retry-After"] == "1"
+
+
+@pytest.fixture(scope="module")
+def fruit():
+    return fieldlens.load()
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The seconds that uploads go by, which only the test moves."""
+    now = [0.0]
+    monkeypatch.setattr(uploads, "monotonic", lambda: now[0])
+    monkeypatch.setattr(uploads, "_STALLED_SECONDS", 0.01)
+    return now
+
+
+async def stall(client, count, sent):
+    """Start uploads that announce a megabyte, send so many bytes, and then wait for ever."""
+    stopped = asyncio.Semaphore(0)
+
+    async def body():
+        yield bytes(sent)
+        stopped.release()
+        await asyncio.Event().wait()
+
+    tasks, headers = [], {"Content-Length": "1000000"}
+    for _ in range(count):
+        tasks.append(
+            asyncio.create_task(client.post("/api/detect", content=body(), headers=headers))
+        )
+        await stopped.acquire()
+    return tasks
+
+
+def test_stalled_uploads_take_no_place_in_the_queue_and_end_in_time(fruit, clock):
+    client = asking(create_app({"m": fruit}, limits=Limits(1, requests=2)), "localhost")
+
+    async def scene():
+        stalled = await stall(client, 20, sent=100)
+        assert (await client.post("/api/detect", content=SMALL)).status_code == 200
+        assert not any(task.done() for task in stalled)
+        clock[0] += 31
+        assert {one.json()["code"] for one in await asyncio.gather(*stalled)} == {"too_slow"}
+
+    asyncio.run(asyncio.wait_for(scene(), 20))
+
+
+def test_uploads_give_up_their_memory_once_they_have_stalled(fruit, clock):
+    client = asking(create_app({"m": fruit}, limits=Limits(1)), "localhost")
+
+    async def scene():
+        stalled = await stall(client, 8, sent=999_999)
+        assert (await client.post("/api/detect", content=SMALL)).json()["code"] == "busy"
+        clock[0] += 2
+        assert (await client.post("/api/detect", content=SMALL)).status_code == 200
+        done, _ = await asyncio.wait(stalled, return_when=asyncio.FIRST_COMPLETED)
+        assert [task.result().status_code for task in done] == [408]
+
+    asyncio.run(asyncio.wait_for(scene(), 20))
+
+
+@pytest.mark.parametrize(("side", "scale"), [(400, 0.5), (100, 4)])
+def test_large_photos_take_turns_and_small_ones_pass_them(fruit, monkeypatch, side, scale):
+    monkeypatch.setattr(intake, "_LARGE_PIXELS", 100_000)
+    gate, entered = threading.Event(), []
+
+    def network(batch):
+        if batch.shape[1] > 64:
+            entered.append(batch.shape)
+            gate.wait()
+        return fruit.network(batch)
+
+    client = asking(create_app({"m": Model(network, fruit.info, "held")}), "localhost")
+    route, large = f"/api/detect?scale={scale}", encoded(Image.new("RGB", (side, side)))
+
+    async def scene():
+        asked = [asyncio.create_task(client.post(route, content=large)) for _ in range(4)]
+        try:
+            while not entered or (await client.get("/api/health")).json()["requests"] < 4:
+                await asyncio.sleep(0.01)
+            assert (await client.post("/api/detect?scale=1", content=SMALL)).status_code == 200
+            assert len(entered) == 1
+        finally:
+            gate.set()
+        assert [one.status_code for one in await asyncio.gather(*asked)] == [200] * 4
+
+    asyncio.run(asyncio.wait_for(scene(), 20))
+
+
+def test_running_out_of_memory_is_one_refusal_and_the_server_goes_on(fruit):
+    greedy = Model(lambda _: np.ones(2**60, np.uint8), fruit.info, "greedy")
+    client = asking(
+        create_app({"greedy": greedy, "m": fruit}, limits=Limits(requests=1)), "localhost"
+    )
+    refused = asyncio.run(client.post("/api/weeds", content=SMALL))
+    assert (refused.status_code, refused.json()["code"]) == (503, "out_of_memory")
+    assert asyncio.run(client.post("/api/detect?model=m", content=SMALL)).status_code == 200

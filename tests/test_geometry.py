@@ -4,6 +4,7 @@ from builders import sample
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fieldlens.core import neighbours, suppression
 from fieldlens.core.boxes import as_boxes, iou
 from fieldlens.core.plan import plan_views
 from fieldlens.core.suppression import Suppression, select
@@ -50,6 +51,47 @@ def test_a_threshold_only_filters(seed, conf):
     boxes, scores = as_boxes(np.hstack([corners, corners + 30])), rng.random((200, 2), np.float32)
     everything, confident = (select(boxes, scores**4, c, Suppression()) for c in (0.001, conf))
     assert confident.xyxy == pytest.approx(everything.xyxy[everything.scores >= conf], abs=1e-3)
+
+
+def scattered(rng, count):
+    """Of very unlike sizes, some of them twice."""
+    corners = rng.uniform(0, 300, (count, 2))
+    boxes = as_boxes(np.hstack([corners, corners + np.exp(rng.normal(3, 1, (count, 2)))]))
+    return boxes[rng.integers(max(count, 1), size=count)]
+
+
+@pytest.mark.parametrize("least", [0, 0.3])
+@pytest.mark.parametrize("counts", [(0, 5), (5, 0), (1, 900), (900, 1), (400, 700)])
+def test_overlapping_pairs_are_those_of_the_whole_matrix(counts, least, monkeypatch):
+    monkeypatch.setattr(neighbours, "_PAIRS_IN_A_BLOCK", 200)
+    first, second = (scattered(np.random.default_rng(count), count) for count in counts)
+    rows, columns, overlaps = neighbours.overlapping_pairs(first, second, least)
+    whole, rebuilt = iou(first, second), np.zeros(counts, np.float32)
+    np.add.at(rebuilt, (rows, columns), overlaps)
+    assert np.array_equal(rebuilt, np.where(whole >= least, whole, 0))
+
+
+def test_ten_times_the_boxes_are_not_compared_a_hundred_times_as_often():
+    def comparisons(count):
+        corners = np.random.default_rng(0).uniform(0, 2000, (count, 2))
+        boxes = as_boxes([*np.hstack([corners, corners + 20]), [0, 0, 2000, 2000]])
+        return sum(len(a) * len(b) for a, b in neighbours.nearby_blocks(boxes, boxes))
+
+    assert comparisons(20_000) < 20 * comparisons(2_000)
+
+
+@pytest.mark.parametrize("by_class", [False, True])
+def test_suppression_and_votes_in_parts_equal_those_of_the_whole(by_class, monkeypatch):
+    rng, rule = np.random.default_rng(0), Suppression(0.3, by_class)
+    boxes, scores = scattered(rng, 900), rng.random((900, 2), np.float32).round(2)
+    monkeypatch.setattr(neighbours, "_PAIRS_IN_A_BLOCK", 10**9)
+    whole = select(boxes, scores, 0.1, rule)
+    monkeypatch.setattr(neighbours, "_PAIRS_IN_A_BLOCK", 500)
+    monkeypatch.setattr(suppression, "_MOST_AT_ONCE", 50)
+    in_parts = select(boxes, scores, 0.1, rule)
+    assert 100 < len(whole) < 700
+    assert np.array_equal(in_parts.scores, whole.scores)
+    assert in_parts.xyxy == pytest.approx(whole.xyxy, abs=1e-3)
 
 
 def squares(side, size, count=20):

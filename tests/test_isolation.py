@@ -99,7 +99,7 @@ def test_detect_sends_nothing_and_imports_one_engine(fresh, run, orchard, tmp_pa
     source = orchard / "test/images"
     result = fresh("detect", source, "--model", run.path, "--out", tmp_path / "out", absent=absent)
     assert result.returncode == 0, result.stderr
-    assert not result.imported & {*TRAINING_STACK, "faster_coco_eval", "openvino_telemetry", "yaml"}
+    assert not result.imported & {*TRAINING_STACK, "openvino_telemetry", "yaml"}
     assert len(result.imported & {"openvino", "onnxruntime"}) == 1
     # ONNX Runtime would send from C++, past the hook.
     assert "onnxruntime" not in result.imported or result.ort_switch == "1"

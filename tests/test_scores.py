@@ -1,3 +1,6 @@
+import tracemalloc
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from builders import detections, sample
@@ -36,6 +39,10 @@ def oracle(samples, found):
         "categories": [{"id": n} for n in range(4)],
         "annotations": [row | {"id": n, "iscrowd": 0} for n, row in enumerate(labels, 1)],
     }
+    flags = (pair for s in samples for pair in zip(s.difficult, s.is_crowd, strict=True))
+    for row, (is_difficult, is_crowd) in zip(truth.dataset["annotations"], flags, strict=True):
+        if is_difficult:  # a size outside every range is how COCO ignores one object
+            row.update(area=-1, iscrowd=int(is_crowd))
     truth.createIndex()
     results = [
         row | {"score": value}
@@ -63,6 +70,44 @@ def test_ap_equals_pycocotools(counts):
     expected += [theirs[..., size].mean() for size in (1, 2, 3)]
     assert figures == pytest.approx(expected, abs=1e-4)
     assert ours.classes["d"].ap50 is None
+
+
+def crowded_scene(rng):
+    """On a coarse grid, so that scores and overlaps tie, and overlaps fall right on a level."""
+
+    def boxes(count):
+        corners = 8 * rng.integers(0, 6, (count, 2))
+        return np.hstack([corners, corners + 8 * rng.integers(3, 7, (count, 2))])
+
+    difficult = rng.random(12) < 0.3
+    truth = sample(boxes(12), rng.integers(2, size=12), difficult)
+    truth = replace(truth, crowds=tuple(np.flatnonzero(difficult)[:1].tolist()))
+    return truth, detections(boxes(40), rng.integers(1, 6, 40) / 5, rng.integers(2, size=40))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_ties_crowds_and_difficult_objects_are_settled_as_in_pycocotools(seed):
+    rng = np.random.default_rng(seed)
+    samples, found = zip(*(crowded_scene(rng) for _ in range(3)), strict=True)
+    ours, theirs = score(samples, found, list("abcd")), oracle(samples, found)
+    figures = [row.ap50_95 for row in (ours.overall, ours.sizes["small"], ours.sizes["medium"])]
+    assert figures == pytest.approx([theirs[..., size].mean() for size in range(3)], abs=1e-12)
+    assert ours.precision_at_recall[:2] == pytest.approx(theirs[0, :, :2, 0].T.filled(), abs=1e-12)
+
+
+def test_memory_grows_no_faster_than_the_boxes():
+    def peak(rows):
+        corners = np.indices((rows, 50)).reshape(2, -1).T * 20
+        boxes = np.hstack([corners, corners + 15])
+        truth, found = sample(boxes), detections(np.vstack([boxes + 1, boxes + 9]))
+        tracemalloc.start()
+        try:
+            assert score([truth], [found], ["a"], 0.5).overall.recall == 1
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(60) < 10 * peak(6)
 
 
 def test_a_scene_worked_by_hand():

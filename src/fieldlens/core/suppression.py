@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from fieldlens.core.arrays import Boxes, Floats
+from fieldlens.core.arrays import Boxes, Floats, Indices
 from fieldlens.core.boxes import iou, sides
 from fieldlens.core.detections import Detections
+from fieldlens.core.neighbours import nearby_blocks, overlapping_pairs
 
 SCORE_FLOOR = 0.001
 """The lowest confidence that is scored."""
@@ -17,6 +18,8 @@ _VOTER_SHARE = 0.25
 _VOTING_FLOOR = 0.04
 """Fainter boxes stay where they are: a young network has thousands."""
 _FAINT_SHARE, _FEWEST_FAINT = 0.1, 1000
+_MOST_AT_ONCE = 4096
+"""OpenCV compares each box with every survivor, which is quickest up to about this many."""
 
 
 @dataclass(frozen=True)
@@ -30,11 +33,24 @@ class Suppression:
 
 def suppress(found: Detections, rule: Suppression) -> Detections:
     """Keep the best of each cluster of boxes, best first."""
-    rectangles = np.hstack([found.xyxy[:, :2], sides(found.xyxy)], dtype=float)
+    found = found.best_first()
+    boxes = found.xyxy.astype(float)
     if rule.by_class and len(found):  # each class gets a stretch of the plane to itself
-        rectangles[:, 0] += found.class_ids * (np.ptp(found.xyxy) + 1.0)
-    kept = cv2.dnn.NMSBoxes(rectangles, found.scores, 0.0, rule.iou)  # type: ignore[arg-type]
-    return found[np.asarray(kept, np.int64)]
+        boxes[:, ::2] += found.class_ids[:, None] * (np.ptp(boxes) + 1)
+    return found[_survivors(boxes, found.scores, rule.iou)]
+
+
+def _survivors(boxes: Floats, scores: Floats, most_iou: float) -> Indices:
+    """Of boxes that are best first. The better half is settled first, and thins out the other."""
+    if len(boxes) <= _MOST_AT_ONCE:
+        rectangles = np.hstack([boxes[:, :2], sides(boxes)])
+        kept = cv2.dnn.NMSBoxes(rectangles, scores, 0.0, most_iou)  # type: ignore[arg-type]
+        return np.asarray(kept, np.int64)
+    middle = len(boxes) // 2
+    better = _survivors(boxes[:middle], scores[:middle], most_iou)
+    pairs = overlapping_pairs(boxes[middle:], boxes[better], most_iou)
+    rest = np.delete(np.arange(middle, len(boxes)), pairs.rows[pairs.overlaps > most_iou])
+    return np.append(better, rest[_survivors(boxes[rest], scores[rest], most_iou)])
 
 
 def select(boxes: Boxes, scores: Floats, conf: float, rule: Suppression) -> Detections:
@@ -49,14 +65,14 @@ def select(boxes: Boxes, scores: Floats, conf: float, rule: Suppression) -> Dete
     kept = suppress(_without_haze(voters[voters.scores >= conf], len(boxes)), rule)
     if not rule.votes:
         return kept
-    voted_on = kept[kept.scores >= _VOTING_FLOOR]
-    # In blocks, so that a dense scene needs no matrix of all against all.
-    moved = [_vote(voted_on[start : start + 64], voters) for start in range(0, len(voted_on), 64)]
-    return kept.with_boxes(np.vstack([*moved, kept.xyxy[len(voted_on) :]]))
+    moved = kept.xyxy.copy()
+    for rows, columns in nearby_blocks(kept.xyxy[kept.scores >= _VOTING_FLOOR], voters.xyxy):
+        moved[rows] = _vote(kept[rows], voters[columns])
+    return kept.with_boxes(moved)
 
 
 def _without_haze(found: Detections, cells: int) -> Detections:
-    """A young network gives every cell a faint box, and suppression is quadratic in them."""
+    """A young network gives every cell a faint box, which would cost most of the time."""
     most = (found.scores >= _VOTING_FLOOR).sum() + max(_FEWEST_FAINT, int(_FAINT_SHARE * cells))
     return found if len(found) <= most else found.best_first()[:most]
 

@@ -1,64 +1,89 @@
-"""COCO's average precision, with no cap on the boxes in an image."""
+"""COCO's average precision, with no cap on the boxes in an image.
+
+It equals pycocotools', but looks only at boxes that overlap, so its cost follows their number.
+"""
 
 from collections.abc import Callable, Sequence
-from itertools import count
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from faster_coco_eval import COCO, COCOeval_faster
 
-from fieldlens.core.arrays import Boxes, Floats, Indices, Size
-from fieldlens.core.boxes import sides
+from fieldlens.core.arrays import Boxes, Flags, Floats, Size
 from fieldlens.core.detections import Detections
+from fieldlens.core.neighbours import Pairs
 from fieldlens.datasets import Sample
+from fieldlens.evaluation.matching import assign, by_preference
 
+IOU_LEVELS = np.linspace(0.5, 0.95, 10)
 RECALL_LEVELS = np.linspace(0, 1, 101)
 
-Measure = Callable[[Boxes, Size], Floats]
-"""The size of each box in an image of a given size."""
+
+class SizeRange(NamedTuple):
+    measure: Callable[[Boxes, Size], Floats]
+    """The size of each box in an image of a given size."""
+    low: float
+    high: float
+
+    def holds(self, boxes: Boxes, image_size: Size) -> Flags:
+        sizes = self.measure(boxes, image_size)
+        return (self.low <= sizes) & (sizes <= self.high)
 
 
-def precision_tables(
-    samples: Sequence[Sample],
-    found: Sequence[Detections],
-    class_count: int,
-    measure: Measure,
-    ranges: Sequence[tuple[float, float]],
-) -> Floats:
-    """Interpolated precision `[range, class, IoU level, recall level]`; NaN with no objects."""
-    truths: list[dict[str, Any]] = []
-    guesses: list[dict[str, Any]] = []
-    ids = count(1)
+class Ranking:
+    """All images' detections in one list, by class and then best first, and all their objects."""
 
-    def records(image: int, boxes: Boxes, class_ids: Indices, *extra: Floats) -> list[Any]:
-        rectangles = np.hstack([boxes[:, :2], sides(boxes.astype(float))])
-        rows = zip(*(column.tolist() for column in (rectangles, class_ids, *extra)), strict=True)
-        return [
-            {"id": next(ids), "image_id": image, "iscrowd": 0}
-            | dict(zip(("bbox", "category_id", "area", "score"), row, strict=False))
-            for row in rows
-        ]
+    def __init__(
+        self,
+        samples: Sequence[Sample],
+        found: Sequence[Detections],
+        candidates: Sequence[Pairs],
+        class_count: int,
+    ) -> None:
+        """`candidates` are the `matching.candidate_pairs` of each image."""
+        self._samples, self._found, self._class_count = samples, found, class_count
+        self._object_classes = np.concatenate([sample.class_ids for sample in samples])
+        self._is_crowd = np.concatenate([sample.is_crowd for sample in samples])
+        class_ids = np.concatenate([seen.class_ids for seen in found])
+        self._order = np.lexsort((-np.concatenate([seen.scores for seen in found]), class_ids))
+        self._class_starts = np.searchsorted(class_ids[self._order], range(class_count + 1))
 
-    for image, (sample, seen) in enumerate(zip(samples, found, strict=True)):
-        first = len(truths)
-        # A size outside every range is how COCO ignores an object without making it a crowd.
-        sizes = np.where(sample.difficult, -1, measure(sample.boxes, sample.size))
-        truths += records(image, sample.boxes, sample.class_ids, sizes)
-        for index in sample.crowds:
-            truths[first + index]["iscrowd"] = 1
-        sizes = measure(seen.xyxy, sample.size)
-        guesses += records(image, seen.xyxy, seen.class_ids, sizes, seen.scores)
+        ranks = np.empty_like(self._order)
+        ranks[self._order] = np.arange(len(ranks))
+        parts, first_row, first_column = [], 0, 0
+        for sample, seen, (rows, columns, overlaps) in zip(samples, found, candidates, strict=True):
+            parts.append(Pairs(ranks[first_row + rows], first_column + columns, overlaps))
+            first_row, first_column = first_row + len(seen), first_column + len(sample.boxes)
+        self._pairs = Pairs.join(parts)
 
-    common = {
-        "images": [{"id": image} for image in range(len(samples))],
-        "categories": [{"id": class_id} for class_id in range(class_count)],
-    }
-    truth, guess = (COCO(common | {"annotations": rows}) for rows in (truths, guesses))
-    evaluator = COCOeval_faster(truth, guess, "bbox", print_function=lambda *_: None)
-    evaluator.params.maxDets = [max(1, *map(len, found))]
-    evaluator.params.areaRng = [list(bounds) for bounds in ranges]
-    evaluator.params.areaRngLbl = [str(bounds) for bounds in ranges]
-    evaluator.evaluate()
-    evaluator.accumulate()
-    table = evaluator.eval["precision"][..., 0].transpose(3, 2, 0, 1)
-    return np.where(table < 0, np.nan, table)
+    def precision_table(self, sizes: SizeRange) -> Floats:
+        """Interpolated precision `[class, IoU level, recall level]`; NaN with no objects."""
+        table = np.full((self._class_count, len(IOU_LEVELS), len(RECALL_LEVELS)), np.nan)
+        is_wanted = np.concatenate(
+            [sizes.holds(sample.boxes, sample.size) & ~sample.difficult for sample in self._samples]
+        )
+        objects = np.bincount(self._object_classes[is_wanted], minlength=self._class_count)
+        if not objects.any():
+            return table
+        images = zip(self._samples, self._found, strict=True)
+        is_in_range = np.concatenate([sizes.holds(seen.xyxy, s.size) for s, seen in images])
+        is_in_range = is_in_range[self._order]
+        pairs = by_preference(self._pairs, ~is_wanted)
+
+        for level, least in enumerate(IOU_LEVELS):
+            rows, columns = assign(pairs.subset(pairs.overlaps >= least), self._is_crowd)
+            # A detection counts if its object does or, with none, if its own size is in range.
+            is_right, is_counted = np.zeros_like(is_in_range), is_in_range.copy()
+            is_right[rows] = is_counted[rows] = is_wanted[columns]
+            for class_id in np.flatnonzero(objects):
+                own = slice(*self._class_starts[class_id : class_id + 2])
+                hits = is_right[own][is_counted[own]]
+                table[class_id, level] = _interpolated_precision(hits, objects[class_id])
+        return table
+
+
+def _interpolated_precision(is_right: Flags, objects: int) -> Floats:
+    """The best precision at or beyond each of `RECALL_LEVELS`. `is_right` is best first."""
+    right_so_far = np.arange(1, np.count_nonzero(is_right) + 1)
+    precision = right_so_far / (np.flatnonzero(is_right) + 1)
+    best_from_here = np.maximum.accumulate(precision[::-1])[::-1]
+    return np.append(best_from_here, 0)[np.searchsorted(right_so_far / objects, RECALL_LEVELS)]

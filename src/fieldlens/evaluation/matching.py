@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fieldlens.core.arrays import Flags, Floats, Indices
-from fieldlens.core.boxes import iou, share_inside
+from fieldlens.core.arrays import Boxes, Flags, Floats, Indices
+from fieldlens.core.boxes import share_inside
 from fieldlens.core.detections import Detections
+from fieldlens.core.neighbours import Pairs, overlapping_pairs
 from fieldlens.datasets import Sample
 
 MATCH_IOU = 0.5
@@ -40,34 +41,59 @@ class Outcome:
         """The true and the predicted class of every object and detection."""
         truth, missed = self.sample.class_ids, self.is_missed
         objects = self.objects.copy()
-        overlaps = iou(self.found.xyxy[~self.is_right], self.sample.boxes) * missed
-        objects[~self.is_right] = _assign(overlaps, self.sample.difficult)
-        missed[objects[objects != UNMATCHED]] = False
+        wrong, free = np.flatnonzero(~self.is_right), np.flatnonzero(missed)
+        pairs = overlapping_pairs(
+            _exact(self.found.xyxy[wrong]), _exact(self.sample.boxes[free]), MATCH_IOU
+        )
+        neither = np.zeros(len(free), bool)
+        rows, columns = assign(by_preference(pairs, is_ignored=neither), is_crowd=neither)
+        objects[wrong[rows]], missed[free[columns]] = free[columns], False
         true_classes = np.concatenate([np.append(truth, background)[objects], truth[missed]])
         return true_classes, np.append(self.found.class_ids, np.full(missed.sum(), background))
 
 
-def match(sample: Sample, found: Detections) -> Outcome:
-    found = found.best_first()
-    overlaps = iou(found.xyxy, sample.boxes) * (found.class_ids[:, None] == sample.class_ids)
-    objects = _assign(overlaps * ~sample.is_crowd, sample.difficult)
+def candidate_pairs(sample: Sample, found: Detections) -> Pairs:
+    """Each detection (row) with each object (column) of its class that it could have found.
+
+    For a crowd, the overlap is the share of the detection that lies in it.
+    """
+    boxes, truth, is_crowd = _exact(found.xyxy), _exact(sample.boxes), sample.is_crowd
+    pairs = overlapping_pairs(boxes, truth, MATCH_IOU)
+    if sample.crowds:
+        within = overlapping_pairs(boxes, truth[is_crowd], MATCH_IOU, share_inside)
+        within = within._replace(columns=np.flatnonzero(is_crowd)[within.columns])
+        pairs = Pairs.join([pairs.subset(~is_crowd[pairs.columns]), within])
+    return pairs.subset(found.class_ids[pairs.rows] == sample.class_ids[pairs.columns])
+
+
+def match(sample: Sample, found: Detections, candidates: Pairs) -> Outcome:
+    """`found` is best first, and `candidates` are its `candidate_pairs`."""
+    rows, columns = assign(by_preference(candidates, sample.difficult), sample.is_crowd)
+    objects = np.full(len(found), UNMATCHED)
+    objects[rows] = columns
     counted = ~np.append(sample.difficult, False)[objects]
-    for index in sample.crowds:  # a crowd excuses any number of detections of its class
-        is_within = share_inside(found.xyxy, sample.boxes[[index]])[:, 0] >= MATCH_IOU
-        counted &= (
-            (objects != UNMATCHED) | ~is_within | (found.class_ids != sample.class_ids[index])
-        )
     return Outcome(sample, found[counted], objects[counted])
 
 
-def _assign(overlaps: Floats, difficult: Flags) -> Indices:
-    """Give each row in turn its best free column, a difficult one only as a last resort."""
-    preference = np.where(overlaps >= MATCH_IOU, overlaps + ~difficult, 0)
-    columns = np.full(len(overlaps), UNMATCHED)
-    is_free = np.ones(len(difficult), bool)
-    for row in np.flatnonzero(preference.any(axis=1)):
-        options = preference[row] * is_free
-        if options.any():
-            columns[row] = options.argmax()
-            is_free[columns[row]] = False
-    return columns
+def by_preference(pairs: Pairs, is_ignored: Flags) -> Pairs:
+    """In COCO's order: by row; then objects that count, the best overlap, the last object."""
+    keys = -pairs.columns, -pairs.overlaps, is_ignored[pairs.columns], pairs.rows
+    return pairs.subset(np.lexsort(keys))
+
+
+def assign(pairs: Pairs, is_crowd: Flags) -> tuple[Indices, Indices]:
+    """Give each row in turn its first column that is still free. A crowd stays free."""
+    chosen, taken, last_served = [], set(), -1
+    columns = pairs.columns.tolist()
+    rows = zip(pairs.rows.tolist(), columns, is_crowd[pairs.columns].tolist(), strict=True)
+    for index, (row, column, stays_free) in enumerate(rows):
+        if row != last_served and (stays_free or column not in taken):
+            chosen.append(index)
+            taken.add(column)
+            last_served = row
+    return pairs.rows[chosen], pairs.columns[chosen]
+
+
+def _exact(boxes: Boxes) -> Floats:
+    """Float64, as in pycocotools: an overlap may lie right at a level."""
+    return boxes.astype(np.float64)

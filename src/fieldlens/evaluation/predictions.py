@@ -1,7 +1,9 @@
 """Another tool's detections, from a COCO results file."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -41,7 +43,7 @@ def read_predictions(
     find, by_sample = _finder(dataset.samples, path), defaultdict(list)
     for number, row in enumerate(rows, 1):
         image, values = _parse(row, f"{path}: detection {number}")
-        by_sample[find(files.get(image) or row.get("file_name") or image)].append(values)
+        by_sample[find(str(files.get(image) or row.get("file_name") or image))].append(values)
     categories = {int(values[5]) for some in by_sample.values() for values in some}
     class_of = _classes(categories, names, dataset.names, path)
     return [_detections(by_sample[sample], class_of) for sample in dataset.samples]
@@ -70,7 +72,7 @@ def _parse(row: Any, place: str) -> tuple[str, list[float]]:
         raise InputError(
             f"{place} needs image_id, category_id, score, and bbox as [x, y, width, height]"
         ) from None
-    if not (np.isfinite(values).all() and min(width, height) >= 0 and 0 <= values[4] <= 1):
+    if not (all(map(math.isfinite, values)) and min(width, height) >= 0 and 0 <= values[4] <= 1):
         raise InputError(f"{place} has a negative size, or a score that is not from 0 to 1")
     return image, values
 
@@ -85,11 +87,12 @@ def _finder(samples: Sequence[Sample], source: Path) -> Callable[[str], Sample]:
         for form in forms | {parts[start:] for start in range(len(parts))}:
             known[form].append(sample)
 
+    @cache
     def find(name: str) -> Sample:
-        parts = PureWindowsPath(str(name)).parts
+        parts = PureWindowsPath(name).parts
         forms = [
             *(parts[start:] for start in range(len(parts))),
-            (PureWindowsPath(str(name)).stem,),
+            (PureWindowsPath(name).stem,),
         ]
         matches = next(filter(None, map(known.get, forms)), [])
         if len(matches) != 1:

@@ -12,9 +12,9 @@ from fieldlens.core.boxes import area
 from fieldlens.core.detections import Detections
 from fieldlens.datasets import Sample
 from fieldlens.datasets.leaks import leak_warning
-from fieldlens.evaluation.average_precision import Measure, precision_tables
+from fieldlens.evaluation.average_precision import Ranking, SizeRange
 from fieldlens.evaluation.confidence import choose_threshold
-from fieldlens.evaluation.matching import Outcome, match
+from fieldlens.evaluation.matching import Outcome, candidate_pairs, match
 
 Selector = Callable[[Boxes, Indices, Size], Flags]
 
@@ -30,10 +30,12 @@ def _share(boxes: Boxes, size: Size) -> Floats:
 TINY_SHARE = 0.001
 """Of the image's area."""
 
-_ALL = 0.0, 1e12
-_SIZES: dict[Measure, dict[str, tuple[float, float]]] = {
-    _share: {"tiny": (0, TINY_SHARE)},
-    _pixels: {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, 1e12), "all": _ALL},
+_SIZES = {
+    "tiny": SizeRange(_share, 0, TINY_SHARE),
+    "small": SizeRange(_pixels, 0, 32**2),
+    "medium": SizeRange(_pixels, 32**2, 96**2),
+    "large": SizeRange(_pixels, 96**2, math.inf),
+    "all": SizeRange(_pixels, 0, math.inf),
 }
 
 
@@ -138,16 +140,15 @@ def score(
     threshold: float | None = None,
 ) -> Scores:
     """Score each sample's detections. With no `threshold`, the best for these data is chosen."""
-    outcomes = [match(sample, seen) for sample, seen in zip(samples, found, strict=True)]
+    found = [seen.best_first() for seen in found]
+    candidates = [candidate_pairs(s, seen) for s, seen in zip(samples, found, strict=True)]
+    outcomes = list(map(match, samples, found, candidates))
     threshold = choose_threshold(outcomes) if threshold is None else threshold
     confident = [outcome.above(threshold) for outcome in outcomes]
 
-    tables, sizes = {}, {}
-    for measure, ranges in _SIZES.items():
-        computed = precision_tables(samples, found, len(names), measure, list(ranges.values()))
-        for (name, bounds), table in zip(ranges.items(), computed, strict=True):
-            tables[name] = table
-            sizes[name] = _metrics(confident, _of_size(measure, *bounds), table)
+    ranking = Ranking(samples, found, candidates, len(names))
+    tables = {name: ranking.precision_table(sizes) for name, sizes in _SIZES.items()}
+    sizes = {name: _metrics(confident, _of_size(_SIZES[name]), tables[name]) for name in _SIZES}
     classes = {
         name: _metrics(confident, _of_class(class_id), tables["all"][[class_id]])
         for class_id, name in enumerate(names)
@@ -165,8 +166,8 @@ def _of_class(class_id: int) -> Selector:
     return lambda _boxes, class_ids, _size: class_ids == class_id
 
 
-def _of_size(measure: Measure, low: float, high: float) -> Selector:
-    return lambda boxes, _ids, size: (low <= measure(boxes, size)) & (measure(boxes, size) <= high)
+def _of_size(sizes: SizeRange) -> Selector:
+    return lambda boxes, _class_ids, image_size: sizes.holds(boxes, image_size)
 
 
 def _metrics(outcomes: Sequence[Outcome], select: Selector, table: Floats) -> Metrics:

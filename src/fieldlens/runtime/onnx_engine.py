@@ -20,6 +20,7 @@ PROVIDERS = {
     "cuda": "CUDAExecutionProvider",
     "tensorrt": "TensorrtExecutionProvider",
 }
+_FATAL_ONLY = 4
 _NEEDS = {
     "cuda": 'NVIDIA\'s driver, CUDA and cuDNN (pip install "onnxruntime-gpu[cuda,cudnn]")',
     "tensorrt": "NVIDIA's driver, CUDA, cuDNN and TensorRT",
@@ -39,6 +40,7 @@ class OnnxRuntime:
         options.intra_op_num_threads = 1 if streams > 1 else threads or 0
         # Spinning workers would take cores from the threads that decode the next images.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.log_severity_level = _FATAL_ONLY  # or it logs each error that it also raises
         if device == "cpu":
             self._session = _cpu_session(onnxruntime, path, options)
         else:

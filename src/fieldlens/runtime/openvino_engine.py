@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -53,7 +53,7 @@ class OpenVino:
             "ENABLE_CPU_PINNING": False,
         }
         self._compile = partial(core.compile_model, device_name="CPU", config=config)
-        self._general = _Compiled(self._compile(graph))
+        self._general = _Compiled(partial(self._compile, graph))
         self._graph = graph if is_int8 and graph.is_dynamic() else None
         self._fitted: dict[Shape, _Compiled] = {}
         self._calls, self._lock = Counter[Shape](), threading.Lock()
@@ -75,17 +75,34 @@ class OpenVino:
 
     def _fit(self, graph: Any, shape: Shape) -> None:
         graph.reshape(list(shape))
-        self._fitted[shape] = _Compiled(self._compile(graph))
+        self._fitted[shape] = _Compiled(partial(self._compile, graph))
 
 
 class _Compiled:
-    def __init__(self, model: Any) -> None:
-        self._model, self._per_thread = model, threading.local()
+    def __init__(self, compile_model: Callable[[], Any]) -> None:
+        self._compile, self._per_thread = compile_model, threading.local()
+        self._model = compile_model()
+        self._has_one_thread = self._model.get_property("INFERENCE_NUM_THREADS") == 1
 
     def __call__(self, batch: NDArray[Any]) -> Sequence[Floats]:
-        if not hasattr(self._per_thread, "request"):
-            self._per_thread.request = self._model.create_infer_request()
-        return self._per_thread.request.infer(batch, share_inputs=True).to_tuple()
+        model = self._model = self._model or self._compile()
+        own = self._per_thread
+        if getattr(own, "model", None) is not model:
+            own.model, own.request = model, model.create_infer_request()
+        try:
+            return self._infer(own.request, batch)
+        except RuntimeError as error:
+            if is_out_of_memory(error):  # it would go on asking for as much, whatever the input
+                self._model = own.model = own.request = None
+            raise
+
+    def _infer(self, request: Any, batch: NDArray[Any]) -> Sequence[Floats]:
+        if not self._has_one_thread:
+            return request.infer(batch, share_inputs=True).to_tuple()
+        # On one thread, 2026.5's `infer` hides a failure and gives the last image's results.
+        request.start_async(batch, share_inputs=True)
+        request.wait()
+        return request.results.to_tuple()
 
 
 def import_openvino() -> Any:

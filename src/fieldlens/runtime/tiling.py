@@ -10,9 +10,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from fieldlens.core.arrays import Boxes, Flags, Indices, Pixels, Size
-from fieldlens.core.boxes import area, as_boxes, clip, iou
+from fieldlens.core.boxes import area, as_boxes, clip
 from fieldlens.core.detections import Detections, Detector
 from fieldlens.core.images import size_of
+from fieldlens.core.neighbours import overlapping_pairs
 from fieldlens.core.plan import Window
 
 _SAME_OBJECT_IOU = 0.5
@@ -62,7 +63,8 @@ def _compare_neighbours(
     members = np.split(np.arange(len(found)), np.searchsorted(tile_of, range(1, len(windows))))
     links: list[tuple[float, int, int]] = []
     is_refuted = np.zeros(len(found), bool)
-    for first, second in np.argwhere(np.triu(iou(windows, windows), 1)):
+    touching = overlapping_pairs(windows, windows, 0)
+    for first, second, _ in zip(*touching.subset(touching.rows < touching.columns), strict=True):
         strip = clip(windows[[first]], windows[second])[0]
         seen = []
         for own, other in ((first, second), (second, first)):
@@ -72,11 +74,11 @@ def _compare_neighbours(
             is_refuted[members[own]] |= is_cut[members[own]] & is_clear
             seen.append((members[own][area(inside) > 0], inside[area(inside) > 0]))
         (ours, our_boxes), (theirs, their_boxes) = seen
-        agreement = iou(our_boxes, their_boxes)
-        rows, columns = np.nonzero(agreement > _SAME_OBJECT_IOU)
+        pairs = overlapping_pairs(our_boxes, their_boxes, _SAME_OBJECT_IOU)
+        rows, columns, agreement = pairs.subset(pairs.overlaps > _SAME_OBJECT_IOU)
         a, b = ours[rows], theirs[columns]
         # Pairs that pass are ranked by how sure both tiles are, then by class and fit.
-        strength = agreement[rows, columns] + 0.1 * (found.class_ids[a] == found.class_ids[b])
+        strength = agreement + 0.1 * (found.class_ids[a] == found.class_ids[b])
         strength *= np.minimum(found.scores[a], found.scores[b])
         links += zip(strength.tolist(), a.tolist(), b.tolist(), strict=True)
     return links, is_refuted

@@ -76,15 +76,17 @@ def _add_api(app: FastAPI, models: Mapping[str, Model], limits: Limits) -> None:
         scale: float | None,
         describe: Callable[[PhotoFile, float], dict[str, Any]],
     ) -> Response:
+        model = models[name]
+
         def work(photo: PhotoFile) -> Response:
-            model = models[name]
-            limits.check_pixels(photo.size, scale or model.info.sizes.finest_scale(photo.size))
             # Alone, so that no answer depends on what others have sent.
             content = describe(photo, scale or model.choose_scale(photo, alone=True))
             size = {"width": photo.size[0], "height": photo.size[1]}
             return JSONResponse({"model": name, **size, **content})
 
-        return await intake(request, work)
+        return await intake(
+            request, work, lambda size: scale or model.info.sizes.finest_scale(size)
+        )
 
     @app.post("/api/detect", response_model=schemas.Found, **_TAKES_A_PHOTO)
     async def detect(

@@ -1,27 +1,29 @@
 """Take in uploaded photos, within limits, and work on them a few at a time."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
-from starlette.datastructures import UploadFile
-from starlette.requests import ClientDisconnect, Request
-from starlette.types import Message
+from starlette.requests import Request
 
 from fieldlens.core.arrays import Size
-from fieldlens.core.errors import InputError
+from fieldlens.core.errors import InputError, is_out_of_memory
 from fieldlens.core.images import PhotoFile
 from fieldlens.core.parallel import usable_cores
-from fieldlens.server.refusals import RefusedError
+from fieldlens.server.refusals import BUSY, RefusedError
+from fieldlens.server.uploads import Uploads
 
+log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 # Pillow reads many more, some by running other programs.
 _FORMATS = "JPEG", "MPO", "PNG", "WEBP", "TIFF", "BMP", "AVIF", "HEIF"
 _HEIF_BRANDS = b"ftyphei", b"ftyphev", b"ftypmif1"
-_UPLOAD_SECONDS, _UPLOADS_HELD = 120, 8
+_LARGE_PIXELS = 25e6
+"""Larger photos are worked on one at a time, so that their memory never adds up."""
 
 
 @dataclass(frozen=True)
@@ -29,15 +31,14 @@ class Limits:
     megabytes: float = 64
     megapixels: float = 110
     requests: int = 64
-    """Those being uploaded, waiting or worked on."""
+    """Photos that have arrived, and are waiting or being worked on."""
 
     def __post_init__(self) -> None:
         if not (0 < self.megabytes <= 2048 and 0 < self.megapixels <= 210 and self.requests > 0):
             raise InputError("the limits must be above 0, and at most 2048 MB and 210 megapixels")
 
     def check_pixels(self, size: Size, scale: float = 1.0) -> None:
-        # A thin picture is padded to the network's stride.
-        if max(32, size[0] * scale) * max(32, size[1] * scale) > self.megapixels * 1e6:
+        if _pixel_count(size, scale) > self.megapixels * 1e6:
             scaled = f" at scale {scale:.3g}" * (scale != 1)
             detail = f"{size[0]}x{size[1]}{scaled} is over {self.megapixels:g} megapixels"
             raise RefusedError("too_many_pixels", detail)
@@ -47,56 +48,65 @@ class Intake:
     """Its counters change only on the event loop's thread."""
 
     def __init__(self, limits: Limits) -> None:
-        self._limits, self._most_bytes = limits, int(limits.megabytes * 1e6)
+        self._limits, self._uploads = limits, Uploads(limits.megabytes)
         self._workers = ThreadPoolExecutor(min(max(2, usable_cores()), 4))
-        self._bytes = 0
+        self._large_worker = ThreadPoolExecutor(1)
         self.requests = 0
 
-    async def __call__(self, request: Request, work: Callable[[PhotoFile], Result]) -> Result:
-        """`work` on the photo that is the request's body, or the one file of its form."""
-        length = int(request.headers.get("content-length", self._most_bytes))
-        self._check_length(length)
-        is_full = self._bytes + length > _UPLOADS_HELD * self._most_bytes
-        if is_full or self.requests >= self._limits.requests:
-            raise RefusedError("busy", "too many photos are waiting; try again in a moment")
-        self.requests, self._bytes = self.requests + 1, self._bytes + length
+    async def __call__(
+        self,
+        request: Request,
+        work: Callable[[PhotoFile], Result],
+        finest_scale: Callable[[Size], float] = lambda _: 1.0,
+    ) -> Result:
+        """`work` on the request's photo, which it resizes by no more than `finest_scale`."""
+        self._check_queue()
         try:
-            content = await asyncio.wait_for(self._read(request), _UPLOAD_SECONDS)
-            loop = asyncio.get_running_loop()
-            return await loop.run_in_executor(self._workers, self._work_on, content, work)
-        except (asyncio.TimeoutError, ClientDisconnect):
-            raise RefusedError("too_slow", "the upload did not finish") from None
-        finally:
-            self.requests, self._bytes = self.requests - 1, self._bytes - length
+            with self._uploads.held() as upload:
+                content = await self._uploads.receive(request, upload)
+                return await self._in_turn(content, work, finest_scale)
+        except Exception as error:
+            if is_out_of_memory(error):
+                log.warning("a photo was refused: out of memory; --max-megapixels limits the need")
+                detail = "the server ran out of memory; try again, or send a smaller photo"
+                raise RefusedError("out_of_memory", detail) from None
+            if isinstance(error, InputError):
+                code = "too_many_pixels" if "decompression bomb" in str(error) else "not_a_photo"
+                raise RefusedError(code, str(error)) from None
+            raise
 
-    async def _read(self, request: Request) -> bytes:
-        received = 0
-
-        async def receive() -> Message:
-            nonlocal received
-            message = await request.receive()
-            self._check_length(received := received + len(message.get("body", b"")))
-            return message
-
-        limited = Request(request.scope, receive)
-        if not request.headers.get("content-type", "").startswith("multipart/form-data"):
-            return await limited.body()
-        async with limited.form(max_files=1, max_fields=0) as form:
-            files = [part for part in form.values() if isinstance(part, UploadFile)]
-            return await files[0].read() if files else b""
-
-    def _check_length(self, length: int) -> None:
-        if length > self._most_bytes:
-            raise RefusedError("too_large", f"the upload is over {self._limits.megabytes:g} MB")
-
-    def _work_on(self, content: bytes, work: Callable[[PhotoFile], Result]) -> Result:
+    async def _in_turn(
+        self,
+        content: bytes,
+        work: Callable[[PhotoFile], Result],
+        finest_scale: Callable[[Size], float],
+    ) -> Result:
+        self._check_queue()
+        self.requests += 1
         try:
-            name = "upload.heic" if content[4:].startswith(_HEIF_BRANDS) else "upload"
-            photo = PhotoFile(name, content)
-            if photo.format not in _FORMATS:
-                raise InputError(f"{photo.format} files are not taken")
+            run = asyncio.get_running_loop().run_in_executor
+            photo = await run(self._workers, _open_photo, content)
             self._limits.check_pixels(photo.size)
-            return work(photo)
-        except InputError as error:
-            code = "too_many_pixels" if "decompression bomb" in str(error) else "not_a_photo"
-            raise RefusedError(code, str(error)) from None
+            self._limits.check_pixels(photo.size, scale := finest_scale(photo.size))
+            is_large = _pixel_count(photo.size, max(1.0, scale)) > _LARGE_PIXELS
+            return await run(self._large_worker if is_large else self._workers, work, photo)
+        finally:
+            self.requests -= 1
+
+    def _check_queue(self) -> None:
+        if self.requests >= self._limits.requests:
+            raise RefusedError("busy", BUSY)
+
+
+def _open_photo(content: bytes) -> PhotoFile:
+    """Reads only the header."""
+    name = "upload.heic" if content[4:].startswith(_HEIF_BRANDS) else "upload"
+    photo = PhotoFile(name, content)
+    if photo.format not in _FORMATS:
+        raise InputError(f"{photo.format} files are not taken")
+    return photo
+
+
+def _pixel_count(size: Size, scale: float) -> float:
+    # A thin picture is padded to the network's stride.
+    return max(32, size[0] * scale) * max(32, size[1] * scale)

@@ -12,7 +12,9 @@ STATUSES = {
     "too_many_pixels": 413,
     "not_a_photo": 415,
     "busy": 503,
+    "out_of_memory": 503,
 }
+BUSY = "too many photos are waiting; try again in a moment"
 _HEADERS = {"busy": {"Retry-After": "1"}, "token": {"WWW-Authenticate": "Bearer"}}
 
 
