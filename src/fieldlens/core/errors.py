@@ -7,7 +7,7 @@ from contextlib import contextmanager
 _EXTRA_MODULES = {
     "train": {
         *("torch", "torchvision", "timm", "onnx", "safetensors", "huggingface_hub"),
-        *("matplotlib", "scipy", "tomli"),
+        *("matplotlib", "scipy", "threadpoolctl", "tomli"),
     },
     "heic": {"pillow_heif"},
     "serve": {"fastapi", "pydantic", "starlette", "uvicorn"},

@@ -4,14 +4,35 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_thread_limit: int | None = None
+
+
+def thread_limit() -> int | None:
+    return _thread_limit
+
+
+@contextmanager
+def limited_to(threads: int) -> Iterator[None]:
+    """Meanwhile the whole process counts on so many cores, and no pool has more threads."""
+    global _thread_limit
+    before, _thread_limit = _thread_limit, threads
+    try:
+        yield
+    finally:
+        _thread_limit = before
+
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    return min(cores, _thread_limit or cores)
 
 
 def map_ahead(
@@ -22,7 +43,7 @@ def map_ahead(
     If `items` raises, the results of the items before come first.
     """
     pending: deque[Future[Result]] = deque()
-    pool = ThreadPoolExecutor(workers)
+    pool = ThreadPoolExecutor(min(workers, _thread_limit or workers))
 
     def submitted() -> Iterator[Future[Result]]:
         try:

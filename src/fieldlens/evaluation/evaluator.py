@@ -184,5 +184,5 @@ def with_classes_of(model: Model, dataset: Dataset, layout: Layout) -> Dataset:
         log.warning("the labels name no classes, so their numbers are taken as the model's")
         dataset = replace(dataset, names=tuple(names[int(name)] for name in dataset.names))
     if unknown := [name for name in dataset.names if name not in names]:
-        log.warning("the model has no class %s: those objects count as missed", ", ".join(unknown))
+        log.warning("the model has no class %s, so it misses those objects", ", ".join(unknown))
     return dataset.renumbered(names)

@@ -21,7 +21,6 @@ Result = TypeVar("Result")
 
 # Pillow reads many more, some by running other programs.
 _FORMATS = "JPEG", "MPO", "PNG", "WEBP", "TIFF", "BMP", "AVIF", "HEIF"
-_HEIF_BRANDS = b"ftyphei", b"ftyphev", b"ftypmif1"
 _LARGE_PIXELS = 25e6
 """Larger photos are worked on one at a time, so that their memory never adds up."""
 
@@ -100,8 +99,7 @@ class Intake:
 
 def _open_photo(content: bytes) -> PhotoFile:
     """Reads only the header."""
-    name = "upload.heic" if content[4:].startswith(_HEIF_BRANDS) else "upload"
-    photo = PhotoFile(name, content)
+    photo = PhotoFile("upload", content)
     if photo.format not in _FORMATS:
         raise InputError(f"{photo.format} files are not taken")
     return photo
