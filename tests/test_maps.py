@@ -52,13 +52,13 @@ def write_mosaic(path, image, crs="EPSG:32633", names=(), marks=(), **options):
 @pytest.fixture
 def perfect(tmp_path):
     """It finds every disc, a little differently in each patch, and counts its calls."""
-    rng = np.random.default_rng(0)
 
     def network(batch):
         model.calls += 1
         if model.calls == model.stops_at:
             raise KeyboardInterrupt
-        found = find_discs(batch[0])
+        # Seeded by the patch, since threads take patches in no fixed order.
+        found, rng = find_discs(batch[0]), np.random.default_rng(batch.sum())
         return found.xyxy + rng.uniform(-1, 1, (len(found), 4)) * model.noise, np.eye(2)[
             found.class_ids
         ]

@@ -132,11 +132,11 @@ def test_any_json_is_read_or_refused_in_words(test_split, tmp_path_factory, key,
     assert "any.json" in found or (len(found) == 8 and np.isfinite(found[0].xyxy).all())
 
 
-def exported(path, rows, **notes):
+def exported(path, rows, scores=np.s_[4:], **notes):
     """A file like an Ultralytics export at 64x128, whose scores are times the mean red."""
     rows = np.float32([rows])
     is_score = np.zeros_like(rows)
-    is_score[(0, slice(None), 4) if notes.get("end2end") else (0, slice(4, None))] = 1
+    is_score[0][scores] = 1
     constants = {"fixed": rows * (1 - is_score), "scores": rows * is_score, "red": np.int64(0)}
     nodes = [
         helper.make_node("Gather", ["images", "red"], ["reds"], axis=1),
@@ -158,20 +158,64 @@ def exported(path, rows, **notes):
     return path
 
 
+DENSE = [[48, 48, 49], [16, 16, 16], [16, 16, 16], [8, 8, 8], [0, 0.6, 0], [1, 0, 0.9]]
+CORNERS = [[40, 12, 56, 20, 1, 1], [40, 12, 56, 20, 0.6, 0]]
+SHARES = [0.25, 0.25, 0.25, 0.125]
+
+
 @pytest.mark.parametrize("engine", [None, "onnxruntime"])
 @pytest.mark.parametrize(
-    ("rows", "notes"),
+    ("rows", "scores", "notes"),
     [
-        ([[48, 48, 49], [16, 16, 16], [16, 16, 16], [8, 8, 8], [0, 0.6, 0], [1, 0, 0.9]], {}),
-        ([[40, 12, 56, 20, 1, 1], [40, 12, 56, 20, 0.6, 0]], {"end2end": "True"}),
+        (DENSE, np.s_[4:], {}),
+        (DENSE, np.s_[4:], {"end2end": "True"}),
+        (CORNERS, np.s_[:, 4], {"end2end": "True"}),
+        (CORNERS, np.s_[:, 4], {}),
+        (CORNERS + [[0] * 6] * 4, np.s_[:, 4], {"args": "{'nms': True}"}),
     ],
 )
-def test_an_ultralytics_export_is_letterboxed_and_decoded(tmp_path, rows, notes, engine):
-    model = fieldlens.load(exported(tmp_path / "best.onnx", rows, **notes), engine=engine)
+def test_an_ultralytics_export_is_letterboxed_and_decoded(tmp_path, rows, scores, notes, engine):
+    model = fieldlens.load(exported(tmp_path / "best.onnx", rows, scores, **notes), engine=engine)
     found, red = model(np.full((640, 640, 3), [255, 0, 0], np.uint8)), (1 + 114 / 255) / 2
     assert [model.names[class_id] for class_id in found.class_ids] == ["梨", "apple"]
     assert found.scores == pytest.approx([red, 0.6 * red], abs=1e-3)
     assert found.xyxy == pytest.approx(np.array([[80, 120, 240, 200]] * 2))
+
+
+@pytest.mark.parametrize("notes", [{}, {"head": "RTDETRDecoder", "end2end": "True"}])
+@pytest.mark.parametrize(
+    ("rows", "scores"),
+    [
+        ([[*SHARES, 0.1, 0.9], [*SHARES, 0.6, 0.1]], np.s_[:, 4:]),
+        ([[*SHARES, 0.9, 1], [*SHARES, 0.6, 0]], np.s_[:, 4]),
+    ],
+)
+def test_rt_detr_is_stretched_and_decoded(tmp_path, rows, scores, notes):
+    model = fieldlens.load(exported(tmp_path / "best.onnx", rows, scores, **notes))
+    found = model(np.full((640, 640, 3), [255, 0, 0], np.uint8))
+    assert found.class_ids.tolist() == [1, 0]
+    assert found.scores == pytest.approx([0.9, 0.6], abs=1e-3)
+    assert found.xyxy == pytest.approx(np.array([[80, 120, 240, 200]] * 2))
+
+
+@pytest.mark.parametrize(
+    ("rows", "notes", "cause"),
+    [
+        ([*DENSE, [0.5] * 3], {}, "1x7x3, for 2 classes"),  # an angle, or a class too many
+        (DENSE + [[30] * 3] * 51, {}, "1x57x3"),  # keypoints
+        ([[*row, 0.5] for row in CORNERS], {"end2end": "True"}, "1x2x7"),
+        ([0.3, 0.7], {}, "1x2,"),  # a classifier
+        ([[48, 16, 16, 8, 0.9, 0.8]], {"names": "{0: 'a'}"}, "not a known"),  # YOLOv5's objectness
+        (np.divide(DENSE, 128), {}, "not a known"),
+        ([*DENSE[:4], [-3, 2, 1], [5, 0, -1]], {}, "not a known"),  # logits
+        ([[*SHARES, 0.9, 1]], {"head": "Detect"}, "not a known"),
+        (CORNERS + [[0] * 6] * 4, {}, "more than one way"),
+        (DENSE, {"imgsz": "[32, 32]"}, "does not run"),
+    ],
+)
+def test_an_output_that_is_not_surely_a_detectors_is_refused(tmp_path, rows, notes, cause):
+    with pytest.raises(InputError, match=cause):
+        fieldlens.load(exported(tmp_path / "best.onnx", rows, np.s_[:0], **notes))
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from fieldlens.core import bit_depth
 from fieldlens.core.arrays import Boxes, Pixels, Size
 from fieldlens.core.boxes import as_boxes
-from fieldlens.core.errors import InputError, needs_extra
+from fieldlens.core.errors import InputError, is_out_of_memory, needs_extra
 from fieldlens.core.files import PathLike
 from fieldlens.core.jpeg import REDUCTIONS, decode_jpeg
 
@@ -145,6 +145,8 @@ class PhotoFile:
         except UnidentifiedImageError:
             raise InputError(f"{self.path}: not an image, or in an unsupported format") from None
         except (OSError, EOFError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+            if is_out_of_memory(error):
+                raise
             raise InputError(f"{self.path}: {getattr(error, 'strerror', '') or error}") from None
 
 

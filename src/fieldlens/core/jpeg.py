@@ -13,6 +13,7 @@ import numpy as np
 import simplejpeg
 
 from fieldlens.core.arrays import Pixels, Size
+from fieldlens.core.errors import is_out_of_memory
 
 REDUCTIONS = 8, 4, 2, 1
 
@@ -37,6 +38,8 @@ def decode_jpeg(content: bytes, size: Size, reduction: int) -> Pixels:
     try:
         return decode(content)
     except ValueError as error:
+        if is_out_of_memory(error):
+            raise
         warning = str(error)
     surplus = _SURPLUS.search(warning)
     if surplus and int(surplus[1]) <= _MOST_STRAY_BYTES:

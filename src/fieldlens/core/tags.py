@@ -25,10 +25,9 @@ def capture_time(photo: PhotoFile) -> str | None:
         for tag in (Base.DateTimeOriginal, Base.SubsecTimeOriginal, Base.OffsetTimeOriginal)
     )
     zone = zone.strip(": ")  # an unknown one is written as blanks around a colon
+    form = "%Y:%m:%d %H:%M:%S.%f%z" if zone else "%Y:%m:%d %H:%M:%S.%f"
     try:
-        taken = datetime.strptime(
-            f"{moment}.{fraction[:6] or 0}{zone}", "%Y:%m:%d %H:%M:%S.%f" + "%z" * bool(zone)
-        )
+        taken = datetime.strptime(f"{moment}.{fraction[:6] or 0}{zone}", form)
     except ValueError:
         return None
     return taken.isoformat("T", "milliseconds")

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from pymediainfo import MediaInfo
 
 _TAIL_BYTES = 4096
+_CUT_IS_AN_ERROR = "Windows Media", "Flash Video"
+"""MediaInfo reports a cut in these containers only as an error of form."""
 
 
 class Metadata(NamedTuple):
@@ -30,10 +32,12 @@ def read_metadata(path: Path) -> Metadata:
     if not found.video_tracks:
         return Metadata()
     general, video = found.general_tracks[0], found.video_tracks[0]
+    has_errors = general.conformance_errors is not None
+    is_cut = general.istruncated == "Yes" or (has_errors and general.format in _CUT_IS_AN_ERROR)
     return Metadata(
         container=general.format or "",
-        is_truncated=general.istruncated == "Yes" or ends_in_zeros,
-        has_errors=general.conformance_errors is not None,
+        is_truncated=is_cut or ends_in_zeros,
+        has_errors=has_errors,
         seconds=float(video.duration) / 1000 if video.duration else 0.0,
         has_sound=bool(found.audio_tracks),
         transfer=video.transfer_characteristics or "",

@@ -17,7 +17,7 @@ from rasterio.enums import MaskFlags
 from rasterio.errors import CRSError, RasterioError
 
 from fieldlens.core.arrays import Floats, Pixels, Size
-from fieldlens.core.errors import InputError
+from fieldlens.core.errors import InputError, is_out_of_memory
 from fieldlens.core.files import read_text
 from fieldlens.core.images import resize, size_of
 from fieldlens.core.plan import PAD_VALUE, Window
@@ -162,6 +162,8 @@ def open_mosaic(path: Path) -> Iterator[Mosaic]:
             with rasterio.Env(GDAL_CACHEMAX=cache, GDAL_ERROR_ON_LIBJPEG_WARNING=True):
                 yield mosaic
     except RasterioError as error:
+        if is_out_of_memory(error.__cause__ or error):
+            raise MemoryError from error
         raise InputError(f"{path}: damaged or cut short ({error.__cause__ or error})") from None
 
 
