@@ -355,7 +355,7 @@ def test_an_earlier_jobs_files_are_neither_data_nor_faults(tmp_path):
     photos = {"a.jpg": None, "a.xml": voc(), "b.jpg": None, "z.xml": voc()}
     lay_out(tmp_path, photos | {"found/pictures/own.jpg": None, "found/pictures/own.xml": voc()})
     proposal = '{"shapes": [], "imagePath": "../../a.jpg"}'
-    written = {"pictures/drawn.jpg": None, "labels/x.json": proposal, "counts.csv": "image,total"}
+    written = {"pictures/drawn.jpg": None, "labelme/a.json": proposal, "counts.csv": "image,total"}
     written |= {"detections.csv": "image,class,score,x1,y1,x2,y2"}
     manifest = Manifest(lay_out(tmp_path / "found", written), "detect")
     manifest.adopt(written)

@@ -51,7 +51,7 @@ class Decoded(NamedTuple):
 
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     """The text of a file, in whichever encoding an editor saved it."""
-    with path.open("rb") as file:
+    with path.open("rb", buffering=0) as file:
         if os.fstat(file.fileno()).st_size > max_bytes:
             raise InputError(f"{path}: is over {max_bytes >> 20} MB, the limit for such a file")
         return decode(file.read(), path).text
@@ -60,9 +60,10 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
 def decode(content: bytes, source: object, encodings: Sequence[str] = _ENCODINGS) -> Decoded:
     """By the first of `encodings` that fits: a ranking misreads a text as short as a class name."""
     from charset_normalizer import from_bytes
-    from charset_normalizer.utils import any_specified_encoding
 
     if content.startswith(b"<?xml") and not content.isascii():
+        from charset_normalizer.utils import any_specified_encoding
+
         # An editor that saves UTF-8 leaves the declaration as it was.
         encodings = ["utf_8", any_specified_encoding(content[:100]) or "utf_8", *encodings]
     # With no ranking wanted, the sample that it is made from can be small.

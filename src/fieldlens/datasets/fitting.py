@@ -15,21 +15,21 @@ _A_HAIR = 0.02
 
 def fit(marks: Marks, photo: PhotoFile) -> tuple[Boxes, list[tuple[str, str]]]:
     """The boxes in the upright image's pixels, and any doubts. Raises `ValueError`."""
-    boxes, doubts, frame = (
-        as_boxes(marks.boxes),
-        list(marks.doubts),
-        np.array(photo.size * 2, np.float32),
-    )
+    doubts, frame = list(marks.doubts), np.array(photo.size * 2, np.float32)
     is_told = not marks.is_relative and min(marks.size) > 0
     if marks.is_relative:
-        boxes = as_boxes(np.reshape(marks.boxes, (-1, 4)) * (photo.size * 2))
-    elif is_told:
+        boxes = as_boxes(np.array(marks.boxes).reshape(-1, 4) * frame)
+    else:
+        boxes = as_boxes(marks.boxes)
+    if is_told:
         boxes = _from_size(boxes, (round(marks.size[0]) or 1, round(marks.size[1]) or 1), photo)
     if len(boxes) and photo.is_turned and not (is_told and photo.size != photo.stored_size):
         doubts.append(("unsure rotation", "taken as drawn on the upright picture"))
 
+    if not len(boxes) or (boxes.min() >= 0 and (boxes <= frame).all()):
+        return boxes, doubts
     inside = np.minimum(np.maximum(boxes, 0), frame)
-    if len(boxes) and (abs(boxes - inside) > _A_HAIR * frame).any():
+    if (abs(boxes - inside) > _A_HAIR * frame).any():
         is_outside = ((boxes[:, :2] > photo.size) | (boxes[:, 2:] < 0)).any(axis=1)
         if is_outside.any():
             raise ValueError(f"object {is_outside.argmax() + 1} is outside {photo.path.name}")

@@ -88,8 +88,8 @@ class Indexes:
 
     def _is_an_images_own(self, file: Path) -> bool:
         """A VOC or LabelMe file that is named like an image. An index may be named so too."""
-        suffix = file.suffix.lower()
-        if suffix == ".csv" or folded(file.stem) not in self._by_name:
+        stem, suffix = os.path.splitext(folded(file.name))  # noqa: PTH122 (a third of the time)
+        if suffix == ".csv" or stem not in self._by_name:
             return False
         try:
             head = head_of(file, _OPENING_BYTES)

@@ -86,7 +86,7 @@ def _why_no_images(layout: Layout, data: PathLike) -> str:
 
 def _of_index(file: Path) -> Layout:
     root = file.parents[1] if LABEL_FOLDER.fullmatch(file.parent.name) else file.parent
-    indexes = Indexes(root, _images_in(_files_under(root)))
+    indexes = Indexes(root, _images_in(_files_under(root), root))
     indexes.read([file], is_asked_for=True)
     stated = dict(indexes.splits)
     splits: dict[str, list[Path]] = {}
@@ -97,7 +97,7 @@ def _of_index(file: Path) -> Layout:
 
 def _of_folder(root: Path, index: DataYaml | None) -> Layout:
     everything = _files_under(root)
-    indexes = Indexes(root, images := _images_in(everything))
+    indexes = Indexes(root, images := _images_in(everything, root))
     files = [f for f in everything if f.suffix.lower() not in IMAGE_SUFFIXES]
     jobs = {f.parent for f in files if f.name in _RESULTS}
     indexes.read(f for f in files if f.suffix.lower() in INDEX_SUFFIXES and f.name not in _RESULTS)
@@ -105,7 +105,7 @@ def _of_folder(root: Path, index: DataYaml | None) -> Layout:
     def images_under(folder: Path) -> list[Path]:
         depth = len(folder.parts)
         walked = [image for image in images if image.parts[:depth] == folder.parts]
-        return walked or _images_in(_files_under(folder))
+        return walked or _images_in(_files_under(folder), folder)
 
     nested = [one for one in DataYaml.among(files) if not index or one.path.parent != root]
     splits = index.splits(images_under) if index else {}
@@ -143,7 +143,7 @@ def _files_under(top: Path) -> list[Path]:
             links[path] = path.resolve()
         return path != top and bool(_NOT_PHOTOS.fullmatch(path.name))
 
-    files, real_top = list(without_drawn(walk_files(top, is_not_data), top)), top.resolve()
+    files, real_top = list(walk_files(top, is_not_data)), top.resolve()
     # A folder is walked once. If it is also linked as `val/images`, that name says what it is.
     for link, real in links.items():
         if real.is_relative_to(real_top) and (other := top / real.relative_to(real_top)) != link:
@@ -158,8 +158,8 @@ def _moved(file: Path, old: Path, new: Path) -> Path:
     return new.joinpath(*file.parts[len(old.parts) :]) if is_inside else file
 
 
-def _images_in(files: list[Path]) -> list[Path]:
-    return [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
+def _images_in(files: list[Path], top: Path) -> list[Path]:
+    return list(without_drawn((f for f in files if f.suffix.lower() in IMAGE_SUFFIXES), top))
 
 
 def _named_splits(root: Path, files: list[Path], indexes: Indexes) -> dict[str, list[Path]]:
@@ -188,13 +188,13 @@ def _named_splits(root: Path, files: list[Path], indexes: Indexes) -> dict[str, 
 
 
 def _lists(root: Path, files: list[Path], stems: set[str]) -> list[Path]:
-    named = (path for path in files if path.suffix == ".txt" and split_named(path.stem))
-    return [
+    placed = (
         path
-        for path in named
+        for path in files
         if path.parts[-3:-1] == ("ImageSets", "Main")
-        or (path.parent == root and path.stem.casefold() not in stems)
-    ]
+        or (path.parts[:-1] == root.parts and path.stem.casefold() not in stems)
+    )
+    return [path for path in placed if path.suffix == ".txt" and split_named(path.stem)]
 
 
 def _without_overlap(splits: dict[str, list[Path]], indexes: Indexes) -> dict[str, list[Path]]:

@@ -11,6 +11,7 @@ from fieldlens.datasets.label_files import LabelFiles, by_folder, most_trusted_f
 from fieldlens.datasets.layout import Layout
 from fieldlens.datasets.problems import Problem
 from fieldlens.datasets.unread import UnreadFiles, problem_of
+from fieldlens.datasets.writing import LABEL_FORMATS
 
 # Tools write no file for an empty image, but nor does someone who stopped labelling. Up to this
 # share of a folder, images with no label file are taken as empty; past it they are left out.
@@ -76,8 +77,8 @@ class Pairing:
 
     def _is_proposed(self, labels: Path | Listing) -> bool:
         file = labels.file if isinstance(labels, Listing) else labels
-        jobs = self._layout.jobs - {self._layout.root}
-        return any(file.is_relative_to(job / "labels") for job in jobs)
+        folders = (job / name for job in self._layout.jobs for name in LABEL_FORMATS)
+        return any(file.is_relative_to(folder) for folder in folders)
 
     @cached_property
     def _unread(self) -> UnreadFiles:

@@ -47,12 +47,7 @@ def looks_like_labels(file: Path) -> bool:
 class UnreadFiles:
     def __init__(self, layout: Layout, taken: Collection[Path]) -> None:
         self._root = layout.root
-        results = {
-            job / name
-            for job in layout.jobs
-            for command in ("detect", "weeds", "count")
-            for name in Manifest(job, command).files or unlisted_files(job, command)
-        }
+        results = {file for job in layout.jobs for file in _results_in(job)}
         self._files = [
             file
             for file in layout.files
@@ -84,6 +79,14 @@ def problem_of(file: Path) -> Problem:
     is_empty = file.suffix.lower() != ".txt" and file.is_file() and is_blank(head_of(file))
     cause = "is empty" if is_empty else _CAUSES[file.suffix.lower()]
     return Problem("unread labels", str(file), cause)
+
+
+def _results_in(folder: Path) -> Iterator[Path]:
+    """What a job wrote, less the labels that someone has corrected since."""
+    for command in ("detect", "weeds", "count"):
+        manifest = Manifest(folder, command)
+        names = [name for name in manifest.files if manifest.seems_unchanged(name)]
+        yield from (folder / name for name in names or unlisted_files(folder, command))
 
 
 def _is_known(file: Path) -> bool:

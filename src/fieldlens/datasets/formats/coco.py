@@ -16,7 +16,7 @@ from fieldlens.datasets.formats.marks import (
     rectangle,
     turned_box,
 )
-from fieldlens.datasets.formats.parsing import reading
+from fieldlens.datasets.formats.parsing import MALFORMED, malformed, reading
 
 
 def is_coco(content: Any) -> bool:
@@ -42,7 +42,7 @@ def read_index(content: Any, path: Path) -> Index:
             raise ValueError("two images, or two categories, have the same id")
         annotations = list(content.get("annotations") or ())
     for place, annotation in enumerate(annotations, 1):
-        with reading(path, f"annotation {place}"):
+        try:
             image, category = str(annotation["image_id"]), str(annotation["category_id"])
             if image not in entries or category not in names:
                 raise ValueError(f"image {image} or category {category} is not listed")
@@ -59,6 +59,8 @@ def read_index(content: Any, path: Path) -> Index:
                 is_true(annotation.get("difficult") or annotation.get("ignore") or difficult),
                 is_true(annotation.get("iscrowd")),
             )
+        except MALFORMED as error:
+            raise malformed(error, path, f"annotation {place}") from None
     # Roboflow lists the project itself as a category, the parent of the real ones.
     used = {str(annotation["category_id"]) for annotation in annotations}
     parents = {

@@ -10,7 +10,7 @@ from typing import Any
 
 from fieldlens.datasets.dataset import Sample
 from fieldlens.datasets.formats.marks import Marks, around_ellipse, as_points, is_true, number
-from fieldlens.datasets.formats.parsing import head_of, read_json, reading
+from fieldlens.datasets.formats.parsing import MALFORMED, head_of, malformed, read_json, reading
 
 _OPEN_SHAPES = "point", "points", "line", "linestrip"
 
@@ -52,19 +52,25 @@ def marks_in(content: Any, path: Path) -> Marks:
         width, height = (number(content.get(key) or 0) for key in ("imageWidth", "imageHeight"))
         marks, shapes = Marks((width, height)), list(content["shapes"])
     for count, shape in enumerate(shapes, 1):
-        with reading(path, f"shape {count}"):
-            kind, points = str(shape.get("shape_type")).strip().lower(), as_points(shape["points"])
-            if kind == "circle":
-                centre, rim = points
-                radius = math.dist(centre, rim)
-                kind, points = "rectangle", around_ellipse(centre[0], centre[1], radius, radius)
-            if kind not in _OPEN_SHAPES:
-                flags = shape | (shape.get("flags") or {})
-                difficult, crowd = is_true(flags.get("difficult")), is_true(flags.get("iscrowd"))
-                marks.add(shape["label"], points, difficult, crowd, _group_of(shape))
-            else:
-                marks.pass_over(kind)
+        try:
+            _add(marks, shape)
+        except MALFORMED as error:
+            raise malformed(error, path, f"shape {count}") from None
     return marks
+
+
+def _add(marks: Marks, shape: dict[str, Any]) -> None:
+    kind, points = str(shape.get("shape_type")).strip().lower(), as_points(shape["points"])
+    if kind in _OPEN_SHAPES:
+        marks.pass_over(kind)
+        return
+    if kind == "circle":
+        centre, rim = points
+        radius = math.dist(centre, rim)
+        points = around_ellipse(centre[0], centre[1], radius, radius)
+    flags = shape | (shape.get("flags") or {})
+    difficult, crowd = is_true(flags.get("difficult")), is_true(flags.get("iscrowd"))
+    marks.add(shape["label"], points, difficult, crowd, _group_of(shape))
 
 
 def _group_of(shape: dict[str, Any]) -> object:

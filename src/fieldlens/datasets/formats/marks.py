@@ -37,21 +37,20 @@ class Marks:
         group: object = None,
     ) -> None:
         """Add the box around some points. Shapes of one class and `group` are one object."""
-        if name is None or not tidy_name(str(name)):
+        text = "" if name is None else str(name)
+        if not tidy_name(text):
             raise ValueError(f"object {len(self.boxes) + 1} has no class name")
         if len(points) < 2:
             self.pass_over("point")
             return
         index = len(self.boxes)
         if group is not None:
-            index = self.groups.setdefault((tidy_name(str(name)), str(group)), index)
+            index = self.groups.setdefault((tidy_name(text), str(group)), index)
         if index < len(self.boxes):
-            points = [*points, self.boxes[index][:2], self.boxes[index][2:]]
+            self.boxes[index] = _around([*points, self.boxes[index][:2], self.boxes[index][2:]])
         else:
-            self.boxes.append([])
-            self.names.append(str(name))
-        xs, ys = zip(*points, strict=True)
-        self.boxes[index] = [min(xs), min(ys), max(xs), max(ys)]
+            self.boxes.append(_around(points))
+            self.names.append(text)
         if difficult or crowd:
             self.difficult.add(index)
         if crowd:
@@ -97,9 +96,23 @@ def number(value: object) -> float:
         result = float(value.replace(",", ".") if isinstance(value, str) else value)  # type: ignore[arg-type]
     except (ValueError, TypeError, OverflowError):
         result = math.nan
-    if not abs(result) < 1e7:
+    if not -1e7 < result < 1e7:
         raise ValueError(f"expected a number of pixels, not {str(value)[:40]!r}")
     return result
+
+
+def _around(points: Sequence[Point]) -> list[float]:
+    (left, top), (right, bottom) = points[0], points[0]
+    for x, y in points:  # a third of the time of `min` and `max`, for so few points
+        if x < left:
+            left = x
+        elif x > right:
+            right = x
+        if y < top:
+            top = y
+        elif y > bottom:
+            bottom = y
+    return [left, top, right, bottom]
 
 
 def as_points(pairs: Iterable[Sequence[object]]) -> list[Point]:
@@ -107,7 +120,9 @@ def as_points(pairs: Iterable[Sequence[object]]) -> list[Point]:
 
 
 def is_true(value: object) -> bool:
-    return bool(value) and str(value).strip().lower() in ("1", "1.0", "true", "yes")
+    if not value or value == "0":  # nearly always
+        return False
+    return str(value).strip().lower() in ("1", "1.0", "true", "yes")
 
 
 def rectangle(x: float, y: float, width: float, height: float) -> list[Point]:

@@ -12,6 +12,7 @@ from fieldlens.core.files import read_text
 
 MAX_INDEX_BYTES = 512 << 20
 """For a file that holds a whole data set's labels, or an image. COCO's largest has 450 MB."""
+MALFORMED = ValueError, KeyError, TypeError, AttributeError, IndexError, OverflowError
 
 
 def head_of(path: Path, size: int = 1 << 16) -> bytes:
@@ -56,9 +57,15 @@ def reading(path: Path, place: str = "") -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (ValueError, KeyError, TypeError, AttributeError, IndexError, OverflowError) as error:
-        cause = f"lacks {error}" if isinstance(error, KeyError) else str(error)
-        cause = (
-            cause if isinstance(error, KeyError | ValueError) else f"has the wrong form ({cause})"
-        )
-        raise InputError(f"{path}{place and ', '}{place}: {cause}") from None
+    except MALFORMED as error:
+        raise malformed(error, path, place) from None
+
+
+def malformed(error: Exception, path: Path, place: str = "") -> InputError:
+    """For loops over single shapes, where `reading` would cost as much as the work."""
+    where = f"{path}, {place}" if place else path
+    if isinstance(error, KeyError):
+        return InputError(f"{where}: lacks {error}")
+    if isinstance(error, ValueError):
+        return InputError(f"{where}: {error}")
+    return InputError(f"{where}: has the wrong form ({error})")

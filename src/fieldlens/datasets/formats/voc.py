@@ -36,7 +36,7 @@ def image_named(path: Path) -> str:
 
 
 def _outline(element: Element) -> list[Point]:
-    if element.find("bndbox") is None and element.find("robndbox") is not None:  # roLabelImg's
+    if element.find("robndbox") is not None and element.find("bndbox") is None:  # roLabelImg's
         x, y, width, height, radians = _numbers(element, "robndbox", _TURNED)
         corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
         return turned_box(corners, math.degrees(radians))

@@ -13,8 +13,8 @@ from fieldlens.datasets.formats.marks import Marks
 
 CLASS_FILES = ("classes.txt", "classes.names", "obj.names", "labels.txt", "_darknet.labels")
 
-_SLACK = 0.05
-_CORNER_SLACK = 0.5
+_BOX_RANGE = -0.05, 1.05
+_CORNER_RANGE = -0.5, 1.5
 """The corners of a turned box reach well past the image's edge."""
 
 
@@ -76,15 +76,15 @@ def _parse_line(line: str, keypoint_values: int) -> tuple[int, list[float]]:
     is_box = len(values) in (4, 5)  # a last, extra value is a detector's score
     if not is_box and (len(values) < 6 or len(values) % 2):
         raise ValueError(f"{len(values)} values after the class are neither a box nor a polygon")
-    slack = _SLACK if is_box else _CORNER_SLACK
+    low, high = _BOX_RANGE if is_box else _CORNER_RANGE
     for value in values:
-        if not -slack <= value <= 1 + slack:
+        if not low <= value <= high:
             raise ValueError(f"{value:g} is not a share of the image, from 0 to 1")
     if not is_box:
         xs, ys = values[0::2], values[1::2]
         return int(class_id), [min(xs), min(ys), max(xs), max(ys)]
     x, y, width, height = values[:4]
-    if min(width, height) < 0:
+    if width < 0 or height < 0:
         raise ValueError("a box cannot have a negative width or height")
     return int(class_id), [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
 
