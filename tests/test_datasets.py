@@ -1,5 +1,4 @@
 import json
-import os
 import tempfile
 from pathlib import Path
 
@@ -206,6 +205,7 @@ def named_objects(root):
 
 def test_each_data_yaml_further_down_splits_and_names_its_own_part(tmp_path):
     files = {"loose/c.jpg": None, "loose/c.xml": voc(), "runs/model/metadata.yaml": "names: [x]"}
+    files["old/data.yaml"] = "train: gone/photos\nnames: [x]"
     for folder, index, names in (("down/v1", "data", "[ripe, raw]"), ("v2", "figs", "[raw, ripe]")):
         files[f"{folder}/{index}.yaml"] = f"train: p\nval: q\nnames: {names}"
         files |= {f"{folder}/{part}/a.jpg": None for part in "pq"}
@@ -257,8 +257,6 @@ def link(path, target):
         path.symlink_to(target, target_is_directory=True)
     except OSError:
         pytest.skip("this account may not make links")
-    if not os.path.lexists(path):
-        pytest.skip("this system makes no links")
 
 
 @pytest.mark.parametrize("index", ["", "train: images/train\nval: images/val"])

@@ -63,7 +63,7 @@ class DataYaml:
                     found.append(DataYaml(path))
                 continue
             with suppress(InputError):
-                if "names" in read_text(path) and (one := DataYaml(path))._training_paths():
+                if "names" in read_text(path) and (one := DataYaml(path)).training_paths():
                     found.append(one)
         return found
 
@@ -112,13 +112,13 @@ class DataYaml:
         base = self.path.parent / stated
         return resolved_above_layout(base) if stated and os.path.isdir(base) else base  # noqa: PTH112
 
-    def _training_paths(self, less: str = "") -> list[Path]:
+    def training_paths(self, less: str = "") -> list[Path]:
         """Those that exist."""
         entries = (entry for entry in self._paths("train") if entry != less)
         return list(filter(None, (_locate(one, self._base(), self.path.parent) for one in entries)))
 
     def _is_stray(self, entry: str, found: Path) -> bool:
-        return any(train.is_relative_to(found) for train in self._training_paths(less=entry))
+        return any(train.is_relative_to(found) for train in self.training_paths(less=entry))
 
     def _paths(self, key: str) -> list[str]:
         value = self._content.get(key, "")

@@ -125,7 +125,9 @@ def _joined_splits(
     images_under: Callable[[Path], list[Path]],
 ) -> dict[str, list[Path]]:
     """Each `data.yaml` further down splits the part that it covers; names split the rest."""
-    stated = [(one, some) for one in yamls if (some := one.splits(images_under))]
+    # One that is left over, or that describes data elsewhere, decides nothing.
+    local = [one for one in yamls if any(p.is_relative_to(root) for p in one.training_paths())]
+    stated = [(one, some) for one in local if (some := one.splits(images_under))]
     splits: dict[str, list[Path]] = {}
     for split, images in _named_splits(root, files, indexes).items():
         splits[split] = [i for i in images if not any(one.covers(i.parent) for one, _ in stated)]
