@@ -63,7 +63,6 @@ def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def build_optimisers(network: DetectorNetwork, recipe: Recipe, hardware: Hardware) -> list[Paced]:
-    """`network` must be channels-last."""
     if recipe.optimiser == "muon":
         return _muon_and_adamw(network, recipe, hardware)
     trained = [p for p in network.parameters() if p.requires_grad]
@@ -117,6 +116,7 @@ def _muon_and_adamw(network: DetectorNetwork, recipe: Recipe, hardware: Hardware
 
 
 def _as_wide_matrix(weight: Tensor) -> Tensor:
-    """A view of a channels-last convolution weight, with no more rows than columns."""
-    matrix = weight.permute(0, 2, 3, 1).view(len(weight), -1)
+    """A view of a convolution weight in either memory format, with no more rows than columns."""
+    in_memory_order = weight if weight.is_contiguous() else weight.permute(0, 2, 3, 1)
+    matrix = in_memory_order.view(len(weight), -1)
     return matrix.T if matrix.shape[0] > matrix.shape[1] else matrix

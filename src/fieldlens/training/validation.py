@@ -50,7 +50,7 @@ def as_model(network: nn.Module, info: ModelInfo, hardware: Hardware) -> Model:
 
     def forward(batch: Pixels) -> tuple[Boxes, Floats]:
         with torch.no_grad(), hardware.autocast():
-            boxes, scores = deployed(torch.tensor(batch, device=hardware.device))
+            boxes, scores = deployed(hardware.sent_images(torch.tensor(batch)))
         return boxes.cpu().numpy(), scores.cpu().numpy()
 
     return Model(forward, info, engine="torch")
