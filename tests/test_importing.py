@@ -56,7 +56,7 @@ def checkpoint(name, folder):
 
 
 def outputs(start, spec=None):
-    network = starting_network(spec or start.architecture, 2, 0, None, start)
+    network = starting_network(spec or start.architecture, start.names, 0, None, start)
     with torch.no_grad():
         boxes, scores = Deployed(network).eval()(torch.tensor(oracles.IMAGE[None]))
     return np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2], scores])
@@ -150,7 +150,9 @@ def test_a_local_imagenet_file_gives_timms_maps(model, activation, tmp_path):
     }
     theirs.load_state_dict(state)
     save_file(state, tmp_path / "model.safetensors")
-    backbone = starting_network(spec, 1, 0, tmp_path / "model.safetensors", None).backbone.eval()
+    backbone = starting_network(
+        spec, ["pear"], 0, tmp_path / "model.safetensors", None
+    ).backbone.eval()
     images = torch.tensor(oracles.IMAGE).permute(2, 0, 1)[None].float()
     mean, std = (torch.tensor(theirs.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
     with torch.no_grad():
@@ -160,5 +162,5 @@ def test_a_local_imagenet_file_gives_timms_maps(model, activation, tmp_path):
             torch.testing.assert_close(ours, same, atol=1e-3, rtol=1e-3)
     other = look_up("yolov4" if model != "yolov4" else "yolov3").architecture
     with pytest.raises(InputError, match="not the safetensors weights"):
-        starting_network(other, 1, 0, tmp_path / "model.safetensors", None)
+        starting_network(other, ["pear"], 0, tmp_path / "model.safetensors", None)
     (tmp_path / "model.safetensors").unlink()

@@ -1,7 +1,7 @@
 """The weights that a training starts from: a pretrained backbone, a run, or another tool's."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from fieldlens.networks import DetectorNetwork
 from fieldlens.networks.blocks import Graft
 from fieldlens.networks.darknets import DARKNETS
 from fieldlens.runtime.model_file import MODEL_FILE, resolve_name
+from fieldlens.training.class_outputs import carry_over
 from fieldlens.training.pretrained import HubUnreachableError, find_backbone_weights
 from fieldlens.training.run_folder import WEIGHTS, load_tensors
 from fieldlens.zoo import Architecture, Spec
@@ -77,11 +78,17 @@ def settle_backbone(spec: Spec, start: Start | None, insists: bool) -> tuple[Spe
 
 
 def starting_network(
-    spec: Architecture, classes: int, seed: int, backbone_file: Path | None, start: Start | None
+    spec: Architecture,
+    names: Sequence[str] | int,
+    seed: int,
+    backbone_file: Path | None,
+    start: Start | None,
 ) -> DetectorNetwork:
+    """A network for the classes `names`, with whatever the file and `start` give it."""
+    names = [str(number) for number in range(names)] if isinstance(names, int) else names
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
-        network = DetectorNetwork(spec, classes, backbone_file)
+        network = DetectorNetwork(spec, len(names), backbone_file)
     if backbone_file and spec.backbone in DARKNETS:
         tensors = read_timm_darknet(backbone_file, spec.backbone)
         if "stages.P1.stem.0.weight" in _load(network.backbone, tensors):
@@ -89,11 +96,11 @@ def starting_network(
                 f"{backbone_file}: does not fit a {spec.backbone} of width {spec.width}"
             )
     if start:
-        _keep_what_fits(network, start)
+        _keep_what_fits(network, names, start)
     return network
 
 
-def _keep_what_fits(network: DetectorNetwork, start: Start) -> None:
+def _keep_what_fits(network: DetectorNetwork, names: Sequence[str], start: Start) -> None:
     tensors, own = start.tensors, network.state_dict()
     if start.architecture.backbone != network.spec.backbone:
         tensors = {k: v for k, v in tensors.items() if not k.startswith("backbone.")}
@@ -103,13 +110,7 @@ def _keep_what_fits(network: DetectorNetwork, start: Start) -> None:
             f"folded up to {start.architecture.frozen_stride}, and lacks layers that these "
             f"settings need"
         )
-    if len(start.names) == 1:  # each new class starts as the one that was learnt
-        tensors = tensors | {
-            name: value.repeat_interleave(max(1, len(own[name]) // len(value)), 0)
-            for name, value in tensors.items()
-            if name.startswith("head.class_outputs.") and name in own
-        }
-    fresh = _load(network, tensors)
+    fresh = _load(network, carry_over(tensors, start.names, own, names))
     sizes = {name: parameter.numel() for name, parameter in network.named_parameters()}
     share = 1 - sum(sizes.get(name, 0) for name in fresh) / sum(sizes.values())
     if not share:
