@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from builders import sample, write_image
@@ -5,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fieldlens import InputError
+from fieldlens.datasets.holdout import hold_out
 from fieldlens.datasets.sources.names import likely_sources, sure_sources
-from fieldlens.datasets.splitting import deal, hold_out
+from fieldlens.datasets.splitting import deal
 
 
 @pytest.mark.parametrize(
@@ -106,3 +109,27 @@ def test_frames_of_one_scene_are_held_out_in_one_run(tmp_path):
 def test_one_image_is_not_enough(tmp_path):
     with pytest.raises(InputError, match="two different images"):
         hold_out([on_disk(tmp_path, "a")], 0.1, at_most=100)
+
+
+def test_long_scenes_are_cut_so_that_a_tenth_is_held_out(tmp_path):
+    samples = [on_disk(tmp_path, f"frame{n}", content=f"scene {n < 9}") for n in range(20)]
+    train, val, is_clean = hold_out(sorted(samples, key=lambda one: one.name), 0.1, at_most=100)
+    first, second = sorted(samples.index(one) for one in val)
+    assert (len(train), second - first, is_clean) == (18, 1, False)
+
+
+def test_one_stray_photo_does_not_stand_for_a_tenth(tmp_path):
+    samples = [on_disk(tmp_path, f"DSC_{1000 + p}_{t}") for p in range(5) for t in range(12)]
+    _, val, is_clean = hold_out([*samples, on_disk(tmp_path, "stray")], 0.1, at_most=100)
+    assert (len(val) in (12, 13), is_clean) == (True, True)
+
+
+@settings(max_examples=20)
+@given(st.lists(st.integers(1, 30), min_size=1, max_size=8).filter(lambda sizes: sum(sizes) >= 10))
+def test_the_hold_out_is_near_a_tenth_whatever_the_sizes_of_the_sources(sizes):
+    groups = [g.tolist() for g in np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])]
+    samples = [sample([0, 0, 9, 9], path=f"{n}.jpg") for n in range(sum(sizes))]
+    with mock.patch("fieldlens.datasets.holdout.source_groups", return_value=groups):
+        train, val, _ = hold_out(samples, 0.1, at_most=100)
+    assert len(train) + len(val) == len(samples)
+    assert 0.04 <= len(val) / len(samples) <= 0.3

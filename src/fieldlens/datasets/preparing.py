@@ -2,27 +2,28 @@
 
 import hashlib
 import logging
-import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
+from fieldlens.core.boxes import as_boxes
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike
+from fieldlens.core.images import PhotoFile
 from fieldlens.core.plan import Sizes
-from fieldlens.datasets.dataset import Sample
+from fieldlens.datasets.dataset import Dataset, Sample
+from fieldlens.datasets.holdout import hold_out
 from fieldlens.datasets.layout import Layout, find_layout
 from fieldlens.datasets.leaks import count_leaking, leak_warning
+from fieldlens.datasets.problems import report
 from fieldlens.datasets.reading import read_dataset
-from fieldlens.datasets.sizing import choose_sizes
-from fieldlens.datasets.splitting import hold_out
+from fieldlens.datasets.trainability import Trainable, assess, untrained_classes
 
 log = logging.getLogger(__name__)
 
 _VALIDATION_SHARE = 0.1
-# Validation is kept to a few seconds of decoding and of inference, however large the data.
-_MAX_VALIDATION_IMAGES, _MAX_SOURCE_PIXELS, _MAX_WORKING_PIXELS = 300, 300e6, 40e6
 
 
 @dataclass(frozen=True)
@@ -57,45 +58,81 @@ def prepare_data(
 ) -> TrainingData:
     """Read the train and val splits, never test, and hold out validation if there is none.
 
-    Validation avoids `learnt`, the fingerprints of images that the starting weights know. Unless
-    the model `adapts`, it sees every photo whole and once, whatever the size of its objects.
-    `held_out` names the validation images of a run that is resumed.
+    `size`, `learnt` and `adapts` are those of `assess`. `held_out` names the validation images
+    of a run that is resumed, which keeps them whatever would be chosen now.
     """
     layout = data if isinstance(data, Layout) else find_layout(data)
     dataset = read_dataset(layout, ("train", "val"))
-    train, val = dataset.split("train"), dataset.split("val")
-    if not any(len(sample.boxes) for sample in train):
-        raise InputError(f"{layout.root}: the training images have no labelled objects")
-    sizes = choose_sizes(train, size)
-    if not adapts:
-        whole = math.ceil(sizes.scale * sizes.long_side)
-        sizes = replace(sizes, adapts=False, zoom_out=1.0, tile=max(sizes.tile, whole))
-    at_most = _affordable_count(train, sizes)
+    try:
+        usable = assess(dataset, size, learnt, adapts=adapts)
+    except InputError as error:
+        raise InputError(f"{layout.root}: {error}") from None
+    report(untrained_classes(dataset, layout.root))
+    if usable.copies:
+        log.warning(
+            "left out %d validation images that are copies of training images", usable.copies
+        )
 
-    trained_on = {sample.fingerprint for sample in train}.union(learnt)
-    if copies := sum(sample.fingerprint in trained_on for sample in val):
-        log.warning("left out %d validation images that are copies of training images", copies)
-    val = [sample for sample in val if sample.fingerprint not in trained_on]
-    if len(val) > at_most:
-        log.info("validating on %d of the %d validation images, to keep to time", at_most, len(val))
-        val = [val[index] for index in np.linspace(0, len(val) - 1, at_most).astype(int)]
-    has_val, is_clean = any(len(sample.boxes) for sample in val), False
-    if not has_val and (names := set(held_out)):
-        train, val = ([s for s in train if (s.name in names) == held] for held in (False, True))
-    elif not has_val:
-        train, val, is_clean = hold_out(train, _VALIDATION_SHARE, at_most, set(learnt))
-        log.info("held out %d images for validation", len(val))
+    is_clean = False
+    if held_out:
+        train, val = _stored_split(dataset, layout, held_out)
+    elif usable.val:
+        train, val = usable.train, _thinned(usable.val, usable.validation_limit)
+    else:
+        train, val, is_clean = _hold_out(usable, learnt)
     leaking = 0 if is_clean else count_leaking([s.path for s in val], [s.path for s in train])
     if leaking:
         log.warning(leak_warning(leaking, len(val)))
 
     long_sides = [max(sample.size) for sample in train + val]
-    sizes = replace(sizes, long_side_range=(min(long_sides), max(long_sides)))
+    sizes = replace(usable.sizes, long_side_range=(min(long_sides), max(long_sides)))
     return TrainingData(dataset.names, train, val, sizes, leaking)
 
 
-def _affordable_count(samples: Sequence[Sample], sizes: Sizes) -> int:
-    source = np.mean([math.prod(sample.size) for sample in samples])
-    working = np.mean([math.prod(sizes.working_size(sample.size)) for sample in samples])
-    count = min(_MAX_VALIDATION_IMAGES, _MAX_SOURCE_PIXELS / source, _MAX_WORKING_PIXELS / working)
-    return max(3, int(count))
+def with_validation(dataset: Dataset) -> Dataset:
+    """The data set with a val split: its own, or else the images that `train` would hold out.
+
+    Raises `InputError` for data that `train` refuses.
+    """
+    usable = assess(dataset)
+    if usable.val:
+        return dataset
+    held_out = set(_hold_out(usable)[1])
+    samples = (replace(s, split="val") if s in held_out else s for s in dataset.samples)
+    return replace(dataset, samples=tuple(samples))
+
+
+def _hold_out(
+    usable: Trainable, learnt: Sequence[str] = ()
+) -> tuple[list[Sample], list[Sample], bool]:
+    train, val, is_clean = hold_out(
+        usable.train, _VALIDATION_SHARE, usable.validation_limit, set(learnt)
+    )
+    log.info("held out %d of the %d training images for validation", len(val), len(usable.train))
+    return train, val, is_clean
+
+
+def _thinned(val: list[Sample], limit: int) -> list[Sample]:
+    """An even spread of at most `limit` images, with something to score."""
+    if len(val) <= limit:
+        return val
+    log.info("validating on %d of the %d validation images, to keep to time", limit, len(val))
+    spread = [val[index] for index in np.linspace(0, len(val) - 1, limit).astype(int)]
+    if all(sample.difficult.all() for sample in spread):
+        return [sample for sample in val if not sample.difficult.all()][:limit]
+    return spread
+
+
+def _stored_split(
+    dataset: Dataset, layout: Layout, held_out: Collection[str]
+) -> tuple[list[Sample], list[Sample]]:
+    """Training and validation images as a run began with them."""
+    names, by_name = set(held_out), {sample.name: sample for sample in dataset.samples}
+    for problem in dataset.problems:
+        # The run may have begun when an image with no label file still counted as empty.
+        path = Path(problem.file)
+        if problem.kind == "unlabelled" and (name := layout.name_of(path)) in names:
+            nothing = as_boxes([]), np.zeros(0, np.int64), np.zeros(0, bool)
+            by_name[name] = Sample(path, name, PhotoFile(path).size, *nothing, split="val")
+    train = [sample for sample in dataset.split("train") if sample.name not in names]
+    return train, [by_name[name] for name in held_out if name in by_name]

@@ -1,21 +1,17 @@
 """Deal images into splits so that no source photo is in two, and each class is in proportion."""
 
-import logging
 from collections.abc import Sequence, Set
 
 import numpy as np
 
 from fieldlens.core.arrays import Flags, Floats, Indices
-from fieldlens.core.errors import InputError
 from fieldlens.datasets.dataset import Sample
-from fieldlens.datasets.sources import source_groups
-
-log = logging.getLogger(__name__)
 
 Groups = Sequence[Sequence[int]]
 
 _LARGEST_GROUP_SHARE = 0.5
-_LARGEST_OVERSHOOT = 1.5
+_LARGEST_OVERSHOOT, _LARGEST_TOP_UP = 1.5, 2.5
+"""Times a split's share: as a rule, and where it would otherwise have under half of it."""
 
 
 def deal(
@@ -53,50 +49,23 @@ def deal(
         spare -= counts[group] * (split > 0)
 
     for split in range(1, len(shares)):
-        if not counts[chosen == split, 1:].any():
-            fits = counts[:, 1:].any(axis=1) & (counts[:, 0] <= _LARGEST_GROUP_SHARE * len(samples))
-            options = [g for g in order if fits[g] and not chosen[g] and can_be_spared(g)]
-            if not options:
-                return None
+        own, due = counts[chosen == split].sum(axis=0), wanted[split] * len(samples)
+        has_objects = own[1:].any()
+        if has_objects and own[0] >= due / 2:
+            continue
+        largest = (
+            _LARGEST_TOP_UP * due - own[0] if has_objects else _LARGEST_GROUP_SHARE * len(samples)
+        )
+        fits = counts[:, 1:].any(axis=1) & (counts[:, 0] <= largest)
+        if options := [g for g in order if fits[g] and not chosen[g] and can_be_spared(g)]:
             chosen[smallest := min(options, key=lambda group: counts[group, 0])] = split
             spare -= counts[smallest]
+        elif not has_objects:
+            return None
     splits = np.zeros(len(samples), np.int64)
     for members, split in zip(groups, chosen.tolist(), strict=True):
         splits[list(members)] = split
     return splits
-
-
-def hold_out(
-    samples: Sequence[Sample], share: float, at_most: int, learnt: Set[str] = frozenset()
-) -> tuple[list[Sample], list[Sample], bool]:
-    """Training and validation images, the same for any seed, and whether they share no source.
-
-    `learnt` has the fingerprints of images that the starting weights were trained on.
-    """
-    wanted = int(np.clip(round(share * len(samples)), 1 + (len(samples) >= 10), at_most))
-    shares = max(1, len(samples) - wanted), wanted
-    groups = source_groups([sample.path for sample in samples])
-    known = {
-        n
-        for n, g in enumerate(groups)
-        if learnt and any(samples[i].fingerprint in learnt for i in g)
-    }
-    splits = deal(samples, groups, shares, 0, known)
-    if splits is None and known:
-        log.warning("the starting weights know every photo, so validation scores will flatter")
-        splits = deal(samples, groups, shares, 0)
-    is_clean = splits is not None
-    # With too few sources to hold one out, as in one video, runs of neighbours leak the least.
-    for length in (wanted, 1):
-        if splits is None:
-            runs = [range(len(samples))[at : at + length] for at in range(0, len(samples), length)]
-            splits = deal(samples, runs, shares, 0)
-    if splits is None:
-        raise InputError("training needs objects in at least two different images")
-    train, val = (
-        [samples[index] for index in np.flatnonzero(splits == n).tolist()] for n in (0, 1)
-    )
-    return train, val, is_clean
 
 
 def _counts(samples: Sequence[Sample], groups: Groups) -> Indices:

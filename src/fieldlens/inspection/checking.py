@@ -5,6 +5,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike, make_folder, write_atomically
 from fieldlens.core.parallel import usable_cores
 from fieldlens.datasets import Dataset
@@ -12,6 +13,7 @@ from fieldlens.datasets.layout import Layout, find_layout
 from fieldlens.datasets.problems import Problem
 from fieldlens.datasets.reading import read_what_can_be
 from fieldlens.datasets.sources import links_across
+from fieldlens.datasets.trainability import assess, untrained_classes
 from fieldlens.evaluation.evaluator import detect_samples, with_classes_of
 from fieldlens.inspection.doubts import doubtful_boxes
 from fieldlens.inspection.findings import Check, Leak
@@ -43,19 +45,22 @@ def check(
 
     broken = {paths[index]: why for index, why in damaged.items()}
     samples = tuple(sample for sample in dataset.samples if sample.path not in broken)
+    dataset = replace(dataset, samples=samples)
+    plan, verdicts = _ask_train(dataset, layout)
     names = [layout.name_of(path) for path in paths]
     problems = [
         *dataset.problems,
+        *verdicts,
         *(Problem.of("unreadable image", path, why) for path, why in broken.items()),
         *(problem for sample in samples for problem in doubtful_boxes(sample, dataset.names)),
         *(Problem("retake", str(paths[k.second]), names[k.first]) for k in links if not k.is_leak),
     ]
     local = (p._replace(file=layout.name_of(Path(p.file)) or ".") for p in problems)
-    dataset = replace(dataset, samples=samples, problems=tuple(dict.fromkeys(local)))
+    dataset = replace(dataset, problems=tuple(dict.fromkeys(local)))
     result = Check(
         dataset,
         [Leak(names[k.first], names[k.second], k.evidence) for k in links if k.is_leak],
-        describe_plan(dataset),
+        plan,
         _suspects(dataset, model, layout) if model and samples else [],
         sheet or _temporary_sheet(),
     )
@@ -65,6 +70,16 @@ def check(
         draw_sheet(result, Path(data).resolve().name, dict(zip(names, paths, strict=True))),
     )
     return result
+
+
+def _ask_train(dataset: Dataset, layout: Layout) -> tuple[list[str], list[Problem]]:
+    """What `train` would choose, and what it would object to."""
+    problems = untrained_classes(dataset, layout.root)
+    try:
+        return describe_plan(assess(dataset)), problems
+    except InputError as error:
+        refusal = Problem("untrainable", str(layout.root), str(error))
+        return [f"Nothing: {error}."], [refusal, *problems]
 
 
 def _sheet_path(out: PathLike | None, layout: Layout) -> Path | None:

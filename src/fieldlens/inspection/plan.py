@@ -3,18 +3,13 @@
 import numpy as np
 
 from fieldlens.core.boxes import area
-from fieldlens.core.errors import InputError
 from fieldlens.core.plan import plan_views
-from fieldlens.datasets import Dataset
-from fieldlens.datasets.sizing import choose_crop, choose_head_levels, choose_minutes, choose_sizes
+from fieldlens.datasets.sizing import choose_crop, choose_head_levels, choose_minutes
+from fieldlens.datasets.trainability import Trainable
 
 
-def describe_plan(dataset: Dataset) -> list[str]:
-    train, val = dataset.split("train"), dataset.split("val")
-    try:
-        sizes = choose_sizes(train)
-    except InputError as error:
-        return [f"Nothing: {error}."]
+def describe_plan(data: Trainable) -> list[str]:
+    train, val, sizes = data.train, data.val, data.sizes
     sides = np.concatenate([np.sqrt(area(s.boxes)) * sizes.scale_for(s.size) for s in train])
     usual = min(train, key=lambda sample: abs(max(sample.size) - sizes.long_side)).size
     view = plan_views(usual, sizes)[0]
@@ -29,11 +24,11 @@ def describe_plan(dataset: Dataset) -> list[str]:
     ]
     if sizes.zoom_out > 1:
         plan.append(f"A second view, {sizes.zoom_out:.1f} times smaller, for objects past that.")
-    has_val = any(len(sample.boxes) for sample in val)
-    return [
-        *plan,
-        f"Validation on the val split, of {len(val)} images."
-        if has_val
-        else "Validation on about a tenth of the source photos, since no val split has objects.",
-        f"{choose_minutes(len(train))} minutes for {len(train)} images, unless a budget is given.",
-    ]
+    if not val:
+        plan.append("Validation on about a tenth of the images, since no val split has objects.")
+    elif len(val) > data.validation_limit:
+        plan.append(f"Validation on {data.validation_limit} of the val split's {len(val)} images.")
+    else:
+        plan.append(f"Validation on the val split, of {len(val)} images.")
+    minutes = choose_minutes(len(train))
+    return [*plan, f"{minutes} minutes for {len(train)} images, unless a budget is given."]

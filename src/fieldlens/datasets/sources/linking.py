@@ -47,8 +47,11 @@ def links_across(paths: Sequence[Path], sides: Sequence[Hashable]) -> Survey:
     return Survey(sorted(links.values()), survey.damaged)
 
 
-def source_groups(paths: Sequence[Path]) -> list[list[int]]:
-    """The indices of images that should stay on one side of any split."""
+def source_groups(paths: Sequence[Path], *, join_retakes: bool = True) -> list[list[int]]:
+    """The indices of images that should stay on one side of any split.
+
+    Without `join_retakes`, a group is one photo with its tiles and copies, and not a whole scene.
+    """
     names = likely_sources([path.stem for path in paths])
     leaders = {name: name for name in names}
 
@@ -58,8 +61,9 @@ def source_groups(paths: Sequence[Path]) -> list[list[int]]:
             name = leaders[name]
         return name
 
-    for first, second, _ in _survey(paths, names).links:
-        leaders[leader_of(names[second])] = leader_of(names[first])
+    for first, second, evidence in _survey(paths, names).links:
+        if join_retakes or evidence not in ("frame", "retake"):
+            leaders[leader_of(names[second])] = leader_of(names[first])
     groups = defaultdict(list)
     for index, name in enumerate(names):
         groups[leader_of(name)].append(index)
