@@ -13,6 +13,7 @@ from PIL.TiffImagePlugin import II, MM, OPEN_INFO, TiffImageFile
 
 from fieldlens.core.arrays import Pixels
 from fieldlens.core.errors import needs_extra
+from fieldlens.core.opencv_log import quieten_opencv
 
 _SENSOR_BITS = 8, 10, 12, 14
 _WIDENED_BYTE = 257
@@ -47,6 +48,7 @@ def needs_gdal(image: Image.Image) -> bool:
 
 def decode_with_opencv(content: bytes) -> Pixels:
     """RGB. A TIFF is turned upright whatever the flags say, and a PNG is as it is stored."""
+    quieten_opencv()
     flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
     samples = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
     if samples is None:

@@ -1,10 +1,8 @@
 """Video files, frame by frame."""
 
-import ctypes
 import math
 import os
 import re
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +10,7 @@ from typing import Any
 import cv2
 
 from fieldlens.core.errors import InputError
+from fieldlens.core.opencv_log import quieten_opencv
 from fieldlens.field.footage.colour import colour_converter
 from fieldlens.field.footage.frames import USUAL_RATE, Frame
 from fieldlens.field.footage.metadata import Metadata, read_metadata
@@ -27,14 +26,6 @@ _FRAMES_PAST_DAMAGE = 2000
 _TRANSPORT_STREAMS = "MPEG-TS", "BDAV"
 _MAY_OVERSTATE = "MPEG-4", "QuickTime", "Matroska", "WebM", "Windows Media"
 """Edits and long sound can lengthen what these containers declare for their pictures."""
-
-
-def quieten_opencv() -> None:
-    """Its messages and FFmpeg's quote addresses with passwords."""
-    os.environ["OPENCV_FFMPEG_LOGLEVEL"] = "-8"
-    if sys.platform == "win32":  # its FFmpeg has another C library, with an environment of its own
-        ctypes.cdll.msvcrt._putenv(b"OPENCV_FFMPEG_LOGLEVEL=-8")
-    getattr(cv2.utils, "logging", cv2).setLogLevel(0)  # it moved in OpenCV 4.13
 
 
 def opencv_name(path: Path) -> Any:

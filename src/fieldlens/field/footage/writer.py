@@ -6,9 +6,10 @@ import cv2
 
 from fieldlens.core.arrays import Pixels, Size
 from fieldlens.core.images import resize, size_of
+from fieldlens.core.opencv_log import quieten_opencv
 from fieldlens.field.footage.frames import USUAL_RATE, Footage
 from fieldlens.field.footage.metadata import read_metadata
-from fieldlens.field.footage.video import open_capture, opencv_name, quieten_opencv
+from fieldlens.field.footage.video import open_capture, opencv_name
 
 _SHORTEST_SIDE, _LONGEST_SIDE = 16, 8190
 """MPEG-4 has 13 bits for a side."""
