@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from builders import write
+from kills import contents
 
 import fieldlens
 from fieldlens import InputError
@@ -75,6 +76,33 @@ def test_a_form_that_computes_something_else_is_refused(run, tmp_path, monkeypat
     assert not (tmp_path / "wrong.onnx").exists()
 
 
+def test_data_with_other_classes_is_matched_by_name(run, orchard, tmp_path):
+    data = shutil.copytree(orchard / "train", tmp_path / "data")
+    usual = fieldlens.export(run, tmp_path / "out/usual.onnx", data=data)
+    for path in data.glob("labels/train*.txt"):
+        lines = [f"{2 - int(line[0])}{line[1:]}" for line in path.read_text().splitlines()]
+        write(path, "\n".join([*lines, "0 0.5 0.5 0.1 0.1"]))
+    write(data / "labels/classes.txt", "plum\npear\napple\n")
+    other = fieldlens.export(run, tmp_path / "out/other.onnx", data=data)
+    assert other.ap50_95 == usual.ap50_95 > 0.3
+    for names, cause in {"a\nb\nc": "not the model's", "a\nb\nc\npear": "of its classes"}.items():
+        write(data / "labels/classes.txt", names)
+        with pytest.raises(InputError, match=cause):
+            fieldlens.export(run, tmp_path / "out/none.onnx", data=data)
+    assert set(contents(tmp_path / "out", hidden=True)) == {"usual.onnx", "other.onnx"}
+
+
+def test_a_file_that_appears_during_an_export_is_not_replaced(tmp_path, monkeypatch):
+    def write_slowly(graph, info, folder):
+        write(tmp_path / "a.onnx", "mine")
+        return forms.write_onnx(graph, info, folder)
+
+    monkeypatch.setitem(forms.WRITERS, "onnx", write_slowly)
+    with pytest.raises(InputError, match="already exists"):
+        fieldlens.export("fruit", tmp_path / "a.onnx")
+    assert contents(tmp_path, hidden=True) == {"a.onnx": b"mine"}
+
+
 @pytest.mark.parametrize("form", ["openvino", "ncnn"])
 def test_an_export_with_a_part_missing_says_so(cli, tmp_path, form):
     assert cli("export", "fruit", "--format", form, "--out", tmp_path)[0] == 0
@@ -96,15 +124,17 @@ def test_bench_times_each_engine_of_each_model(cli, run, orchard, tmp_path):
 @pytest.mark.parametrize("most_loss", [1, -1], ids=["passes", "refused"])
 def test_a_run_opens_in_int8_only_if_that_passed(run, orchard, tmp_path, monkeypatch, most_loss):
     monkeypatch.setattr(scoring, "MOST_LOSS", most_loss)
-    again, settings = tmp_path / "again", {"crop": 128, "learning_rate": 1e-5, "int8": True}
-    write(again / "settings.json", "{}")
-    write(again / "model-int8.onnx", "that of the run that is replaced")
+    # As 0.4.0 left a run: with no manifest.
+    again = shutil.copytree(run, tmp_path / "again", ignore=shutil.ignore_patterns(".*"))
+    shutil.copy(run.model_file, again / "model-int8.onnx")
+    settings = {"crop": 128, "learning_rate": 1e-5, "int8": True}
     again = fieldlens.train(
         orchard, again, steps=1, start_from=run, settings=settings, overwrite=True, device="cpu"
     )
     loaded, passes = fieldlens.load(again), most_loss > 0
     operators = {node.op_type for node in onnx.load(loaded.path).graph.node}
     assert ("QuantizeLinear" in operators) == passes
+    assert (again.path / "model-int8.onnx").exists() == passes
     assert fieldlens.load(again.model_file).path == again.model_file
     # The run's figures are those of the form that runs.
     scored = fieldlens.evaluate(orchard, again, split="val").scores.as_json()

@@ -137,7 +137,7 @@ def test_detect_on_a_cluster_gives_the_same_files_though_a_worker_dies(
     assert kill_a_busy_worker(head, "ray::_detect", lambda: True, lambda: job.poll() is not None)
     assert job.wait(200) == 1
     here, there = (
-        {p.relative_to(tmp_path / name): p.read_bytes() for p in (tmp_path / name).rglob("*.*")}
+        {p.relative_to(tmp_path / name): p.read_bytes() for p in (tmp_path / name).rglob("[!.]*.*")}
         for name in ("here", "there")
     )
     assert len(here) == 50

@@ -166,6 +166,12 @@ def test_explain_sets_models_side_by_side_and_goes_on_past_a_bad_file(cli, run, 
     status, _, messages = cli("explain", tmp_path / "photos", *models, "--out", tmp_path / "out")
     assert (status, "broken.jpg" in messages) == (1, True)
     assert Image.open(tmp_path / "out/a.heat.jpg").width == 3 * 320 + 2 * 6
+    assert cli("explain", tmp_path / "photos", *models[:2], "--out", tmp_path / "photos")[0] == 1
+    assert cli("explain", tmp_path / "photos", *models[:2], "--out", tmp_path / "photos")[0] == 1
+    assert [path.name for path in tmp_path.glob("photos/*.heat.*")] == ["a.heat.jpg"]
+    mine = write(tmp_path / "out/a.heat.jpg", "mine")
+    status, _, messages = cli("explain", tmp_path / "photos", *models, "--out", tmp_path / "out")
+    assert (status, "has been edited" in messages, mine.read_text()) == (2, True, "mine")
     assert (
         "has no class 'fig'"
         in cli("explain", orchard, *models, "--class", "fig", "--out", tmp_path)[2]

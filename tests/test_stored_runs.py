@@ -1,11 +1,13 @@
 """Runs that earlier releases wrote open whole."""
 
+import os
 import shutil
 from pathlib import Path
 
 import pytest
 import torch
-from builders import read_csv
+from builders import read_csv, write
+from kills import contents
 
 import fieldlens
 from fieldlens.networks import Deployed, DetectorNetwork
@@ -38,6 +40,26 @@ def test_it_resumes_with_its_own_settings_and_optimisers(first):
     assert run.read("settings.json")["settings"]["on_object"] == 0.8
 
 
+def test_it_is_overwritten_and_tidied_but_for_what_the_user_saved(first):
+    def overwrite():
+        fieldlens.train(first / "data", run, steps=1, start_from=run, overwrite=True)
+
+    run, before = first / "finished", (first / "finished/model.onnx").read_bytes()
+    for name in (".lock", ".checkpoint.safetensors.part", "notes.txt", "report.html"):
+        write(run / name, "text")
+    with pytest.raises(fieldlens.InputError, match=r"report\.html: would be replaced"):
+        overwrite()
+    (run / "report.html").unlink()
+    os.utime(run / "history.csv", (later := (run / "scores.json").stat().st_mtime + 600, later))
+    with pytest.raises(fieldlens.InputError, match=r"history\.csv: would be replaced"):
+        overwrite()
+    (run / "history.csv").unlink()
+    overwrite()
+    assert (run / "model.onnx").read_bytes() != before
+    assert [path.name for path in run.glob(".*")] == [".fieldlens-train.jsonl"]
+    assert (run / "notes.txt").exists()
+
+
 def test_it_can_be_started_from(first, caplog):
     fieldlens.train(
         first / "data",
@@ -58,3 +80,15 @@ def test_a_study_of_the_second_version_goes_on_with_the_run_that_it_has(first, t
     assert (len(read_csv(second / "study/table.csv")), done.read_bytes()) == (2, before)
     assert b'"format_version": 2' in before
     assert not fieldlens.load(done).info.sizes.any_distance
+
+    def go_on():
+        fieldlens.ablate(second / "study.toml", first / "data", second / "study", seeds=1)
+
+    manifest = second / "study/.fieldlens-ablate.jsonl"
+    manifest.unlink()  # as 0.4.0 left a finished study
+    go_on()
+    write(second / "study/table.tex", "edited for a paper")
+    files = contents(second / "study", hidden=True)
+    with pytest.raises(fieldlens.InputError, match=r"table\.tex: would be replaced"):
+        go_on()
+    assert contents(second / "study", hidden=True) == files

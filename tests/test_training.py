@@ -1,20 +1,27 @@
 import errno
 import json
+import os
 import shutil
 import subprocess
 import sys
 import time
+from importlib.metadata import version
 
+import cv2
 import pytest
 import torch
 from builders import read_csv, write
+from kills import contents, states_of
 from safetensors.torch import load_file
+from threadpoolctl import threadpool_info
 
 import fieldlens
 from fieldlens import InputError
 from fieldlens.core import files
 from fieldlens.core.errors import TrainingError
-from fieldlens.training import Run, hardware, loop, validation
+from fieldlens.core.output_folder import OutputFolder
+from fieldlens.core.parallel import usable_cores
+from fieldlens.training import Run, finishing, hardware, loop, validation
 from fieldlens.training.learner import Learner
 from fieldlens.training.run_folder import load_tensors
 
@@ -109,6 +116,7 @@ def test_a_killed_process_resumes_to_the_same_result(orchard, reference, tmp_pat
         process.kill()
     assert not Run(tmp_path).is_finished
     assert_same_weights(train(orchard, tmp_path, resume=True), reference)
+    assert [path.name for path in tmp_path.glob(".*")] == [".fieldlens-train.jsonl"]
 
 
 def test_minutes_anneal_and_resume_for_the_rest(orchard, tmp_path, fail_at, monkeypatch):
@@ -176,16 +184,91 @@ def test_a_run_is_neither_overwritten_unasked_nor_shared(orchard, reference, tmp
     notes = write(run.path / "notes.txt", "mine")
     with pytest.raises(InputError, match="already holds a run"):
         train(orchard, run)
-    with run.claimed(may_exist=True), pytest.raises(InputError, match="another training"):
+    with OutputFolder(run, "train"), pytest.raises(InputError, match="another job"):
         train(orchard, run, overwrite=True)
     with pytest.raises(InputError, match="no such file"):
         train(orchard, run, {"backbone_weights": "absent"}, overwrite=True)
-    with pytest.raises(InputError, match="is not a run"):
-        train(orchard, tmp_path, overwrite=True)
+    with pytest.raises(InputError, match="not both"):
+        train(orchard, run, resume=True, overwrite=True)
     assert_same_weights(run, reference)
-    train(orchard, run, seed=1, overwrite=True)
-    assert run.read("settings.json")["settings"]["seed"] == 1
     assert notes.exists()
+
+
+@pytest.mark.parametrize("settings", ['{"editor.tabSize": 4}', '{"format_version": 1}', None])
+@pytest.mark.parametrize("flag", ["overwrite", "resume"])
+def test_a_folder_of_the_users_is_not_taken_for_a_run(orchard, tmp_path, settings, flag):
+    write(tmp_path / "model.onnx", "mine")
+    if settings:
+        write(tmp_path / "settings.json", settings)
+    before = contents(tmp_path, hidden=True)
+    with pytest.raises(InputError, match="is not a run"):
+        train(orchard, tmp_path, **{flag: True})
+    assert contents(tmp_path, hidden=True) == before
+
+
+@pytest.mark.parametrize("name", ["history.csv", "model-int8.onnx", "checkpoint.safetensors"])
+def test_a_file_of_the_users_in_a_run_stops_an_overwrite(orchard, reference, tmp_path, name):
+    run = shutil.copytree(reference.path, tmp_path / "run")
+    write(run / name, "mine")
+    before = contents(run, hidden=True)
+    with pytest.raises(InputError, match=f"{name}: would be replaced"):
+        train(orchard, run, overwrite=True)
+    assert contents(run, hidden=True) == before
+
+
+def test_an_overwritten_model_stays_until_the_new_one_is_whole(
+    orchard, reference, tmp_path, fail_at
+):
+    run = Run(shutil.copytree(reference.path, tmp_path / "run"))
+    with OutputFolder(run, "train") as output:
+        output.write("model-int8.onnx", run.model_file.read_bytes())
+    write(run.path / "notes.txt", "mine")
+    old, options = contents(run.path), {"epochs": None, "steps": 2, "seed": 1, "overwrite": True}
+    fail_at(1, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        train(orchard, run, **options)
+    assert contents(run.path).items() > old.items()
+
+    with states_of(run.path, tmp_path) as states:
+        train(orchard, run, resume=True, **options)  # --resume, added to the same command
+    new = contents(run.path)
+    assert set(new) == set(old) - {"model-int8.onnx"}
+    assert (run.read("settings.json")["settings"]["seed"], new["notes.txt"]) == (1, b"mine")
+    for state in map(contents, states):
+        is_old = state["model.onnx"] == old["model.onnx"]
+        assert is_old or state["model.onnx"] == new["model.onnx"]
+        assert is_old or "model-int8.onnx" not in state
+        assert "scores.json" not in state or state.items() >= (old if is_old else new).items()
+    halfway = [state for state in states if not Run(state).is_finished][4]
+    assert_same_weights(fieldlens.train(orchard, halfway, resume=True, device="cpu"), run)
+    assert set(contents(halfway, hidden=True)) == {*new, ".fieldlens-train.jsonl"}
+
+
+def test_threads_bound_every_library_and_are_no_setting(cli, orchard, tmp_path, monkeypatch):
+    def in_use():
+        pools = {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+        calibrator = os.environ.get("ORT_INTRA_OP_NUM_THREADS")
+        return torch.get_num_threads(), cv2.getNumThreads(), usable_cores(), pools, calibrator
+
+    def load(path, **options):
+        seen.append((in_use(), hardware.choose_hardware("cpu").loader_threads, options))
+        raise KeyboardInterrupt
+
+    seen, before = [], in_use()
+    monkeypatch.setattr(finishing, "load", load)
+    command = "train", orchard, "--out", tmp_path, "--steps=1", "--device=cpu"
+    command += tuple(f"--set={name}={value}" for name, value in QUICK.items())
+    assert "at least 1" in cli(*command, "--threads=0")[2]
+    assert "add --resume" in cli(*command, "--threads=1")[2]
+    assert seen == [((1, 1, 1, {1}, "1"), 0, {"threads": 1, "streams": 1})]
+    assert in_use() == before
+    settings = (tmp_path / "settings.json").read_bytes()
+    assert "resuming at step 1" in cli(*command, "--threads=2", "--resume")[2]
+    assert (tmp_path / "settings.json").read_bytes() == settings
+
+
+def test_the_version_is_printed(cli):
+    assert cli("--version") == (0, f"fieldlens {version('fieldlens')}\n", "")
 
 
 def test_resuming_refuses_other_settings_or_data(orchard, tmp_path, fail_at):

@@ -16,10 +16,11 @@ from fieldlens.core.drawing import class_colour, draw_boxes, sheet
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike, make_folder
 from fieldlens.core.images import encode_jpeg, resize
+from fieldlens.core.output_folder import new_folder
 from fieldlens.core.parallel import map_ahead, usable_cores
 from fieldlens.core.progress import progress_bar
 from fieldlens.datasets import Dataset, Sample
-from fieldlens.datasets.exporting import new_folder, write_data_yaml, write_dataset
+from fieldlens.datasets.exporting import write_data_yaml, write_dataset
 from fieldlens.datasets.formats import yolo
 from fieldlens.datasets.layout import find_layout
 from fieldlens.datasets.preparing import TrainingData, prepare_data
@@ -62,7 +63,8 @@ def write_augmented(
     if seed < 0 or not (count is None or 0 < count <= MAX_COPIES):
         raise InputError(f"count must be from 1 to {MAX_COPIES}, and seed 0 or more")
     layout = find_layout(data)
-    with new_folder(out, layout) as folder:
+    layout.keep_out(Path(out))
+    with new_folder(out, "augment") as folder:
         prepared = prepare_data(layout, spec.recipe.size, adapts=spec.recipe.auto_scale)
         count = count or len(prepared.train)
         # Validation stays on untouched photos: any held out of the copies would leak.

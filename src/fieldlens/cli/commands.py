@@ -27,6 +27,23 @@ app.add_typer(serving.app)
 app.add_typer(deployment.app)
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"fieldlens {version('fieldlens')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common_options(
+    _version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def demo(
     out: Annotated[Path, Option(help="Where to put everything.")] = Path("fieldlens-demo"),
@@ -55,6 +72,7 @@ def train(
     size: options.Size = None,
     batch: options.Batch = None,
     device: options.Device = None,
+    threads: Annotated[int | None, Option(help="CPU threads; by default one a core.")] = None,
     changes: options.Changes = None,
     config: options.Config = None,
     _plugins: options.Plugins = None,
@@ -77,6 +95,7 @@ def train(
             settings=options.parse_changes(changes),
             config=config,
             device=device,
+            threads=threads,
             resume=resume,
             overwrite=overwrite,
         )

@@ -42,7 +42,7 @@ class Manifest:
     def __init__(self, folder: Path, command: str) -> None:
         self._folder = folder
         self.path = folder / f".fieldlens-{command}.jsonl"
-        self.is_complete = False
+        self.is_complete: bool = False
         self.files: dict[str, list[Checksum]] = defaultdict(list)
         """A file that a stopped job was replacing may have either content. The newest is last."""
         if self.path.exists():
@@ -80,9 +80,11 @@ class Manifest:
 
     def _read(self) -> None:
         header, *lines = self.path.read_bytes().split(b"\n")
-        self.is_complete = parse_versioned(header, FORMAT_VERSION, self.path)[0]["complete"]
+        self.is_complete = parse_versioned(header, FORMAT_VERSION, self.path)[0].get(
+            "complete", False
+        )
         for line in lines:
-            with suppress(ValueError):  # a full disk can cut the last line short
+            with suppress(ValueError, TypeError):  # a full disk can cut the last line short
                 name, size, digest = json.loads(line)
                 if ".." not in Path(name).parts and not Path(name).anchor:
                     self.files[name].append(Checksum(size, digest))

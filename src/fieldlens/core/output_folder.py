@@ -8,53 +8,44 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import TracebackType
 
-from filelock import FileLock, Timeout
-
 from fieldlens.core import journal
 from fieldlens.core.errors import InputError
-from fieldlens.core.files import PathLike, make_folder, walk_files
+from fieldlens.core.files import PathLike, make_folder, walk_files, write_atomically
+from fieldlens.core.lock import locked
 from fieldlens.core.manifest import GROWING, Checksum, Manifest
 from fieldlens.core.manifest_migration import unlisted_files
 
-_LOCK = ".fieldlens.lock"
+DRAFTS, _LOCK = ".fieldlens.part", ".fieldlens.lock"
 
 
 class OutputFolder:
     """Holds a folder for one job, and replaces only what the same command wrote there before.
 
     Leaving the `with` block without an error publishes the drafts, removes what an earlier job left
-    under `replaces`, and marks the job complete, in that order. Otherwise the drafts are removed,
-    unless `keeps_drafts`. Names are paths within the folder, with forward slashes. Threads may
-    share it.
+    under `replaces`, and marks the job complete, in that order. Otherwise the drafts are removed.
+    Names are paths within the folder, with forward slashes. Threads may share it.
     """
 
-    def __init__(
-        self,
-        path: PathLike,
-        command: str,
-        *,
-        replaces: Iterable[str] = (),
-        keeps_drafts: bool = False,
-    ) -> None:
+    def __init__(self, path: PathLike, command: str, *, replaces: Iterable[str] = ()) -> None:
         self.path = Path(path)
-        self.drafts = self.path / f".fieldlens-{command}.part"
+        self.drafts = self.path / DRAFTS
         """Whatever is written here appears in the folder, under the same name, once published."""
         self.replaces = set(replaces)
-        self._command, self._keeps_drafts = command, keeps_drafts
-        self._current: set[str] = set()
-        self._has_begun = self._has_journal = False
+        self._command = command
+        self._written: set[str] = set()
+        self._kept: set[str] = set()
+        self._has_begun = self._has_journal = self._is_disowned = False
         self._guard = threading.Lock()
         self._held, self._journal = ExitStack(), ExitStack()
 
     def __enter__(self) -> "OutputFolder":
         with ExitStack() as held:
-            held.enter_context(_locked(self.path))
+            held.enter_context(locked(self.path / _LOCK, self.path))
             self.manifest = Manifest(self.path, self._command)
             if not self.manifest.path.exists():
                 self.manifest.adopt(unlisted_files(self.path, self._command))
-            if not self._keeps_drafts:
-                self.remove_drafts()  # those of a job that was killed
-                held.callback(self.remove_drafts)
+            self.remove_drafts()  # those of a job that was killed
+            held.callback(self.remove_drafts)
             self._held = held.pop_all()
         return self
 
@@ -66,11 +57,15 @@ class OutputFolder:
     ) -> None:
         with self._held:
             self._journal.__exit__(kind, error, traceback)
-            if error is None:
+            if error is None and not self._is_disowned:
                 self._complete()
 
     def claim(self, names: Iterable[str]) -> None:
         """Refuse now, before any work, if writing these files would replace someone else's."""
+        names = list(names)
+        for folder in {parent for name in names for parent in _parents(name)}:
+            if os.path.lexists(self.path / folder) and not (self.path / folder).is_dir():
+                raise self._refusal(folder, "is in the way of a folder of results")
         for name in names:
             path = self.path / name
             if not os.path.lexists(path) or self.manifest.is_unchanged(name):
@@ -121,10 +116,12 @@ class OutputFolder:
     def write(self, name: str, content: bytes) -> None:
         """Write a file that appears at once, and whole."""
         self.draft(name).write_bytes(content)
-        self._move_in(name)
+        self.publish(name)
 
     def in_place(self, name: str) -> Path:
         """Where to write a file that must be readable, or survive a kill, while the job goes on."""
+        self.claim([name])
+        make_folder((self.path / name).parent)
         self._record(name, GROWING)
         return self.path / name
 
@@ -132,7 +129,7 @@ class OutputFolder:
         """Take an earlier job's file as this one's. False if it is gone or changed."""
         is_there = self.manifest.is_unchanged(name)
         if is_there:
-            self._current.add(name)
+            self._kept.add(name)
         return is_there
 
     def remove(self, names: Iterable[str]) -> None:
@@ -142,7 +139,7 @@ class OutputFolder:
             (self.path / name).unlink()
             del self.manifest.files[name]
             with suppress(OSError):  # its folders go too, up to the first that is not empty
-                for parent in Path(name).parents[:-1]:
+                for parent in _parents(name):
                     (self.path / parent).rmdir()
 
     def publish(self, name: str = "") -> None:
@@ -153,28 +150,39 @@ class OutputFolder:
             if (self.path / one).exists():  # a power cut must leave the old file or the new
                 with (self.drafts / one).open("r+b") as file:
                     os.fsync(file.fileno())
-            self._move_in(one)
+            self._record(one, Checksum.of(self.drafts / one))
+        # Only now, so that a full disk shows none of them. Indexes come after their folders.
+        names.sort(key=lambda one: "/" not in one)
+        for entry in dict.fromkeys(self._entry(one, name) for one in names):
+            make_folder((self.path / entry).parent)
+            (self.drafts / entry).replace(self.path / entry)
+
+    def disown(self) -> None:
+        """End the job with no manifest, so that no later one replaces its files."""
+        self._is_disowned = True
+        self.manifest.path.unlink(missing_ok=True)
 
     def remove_drafts(self) -> None:
         shutil.rmtree(self.drafts, ignore_errors=True)
 
     def _drafted(self, name: str) -> Iterator[str]:
         top = self.drafts / name
-        for path in sorted([top, *top.rglob("*")]):
+        for path in sorted(top.rglob("*")) if top.is_dir() else [top]:
             if path.is_file():
                 yield path.relative_to(self.drafts).as_posix()
 
-    def _move_in(self, name: str) -> None:
-        self._record(name, Checksum.of(self.drafts / name))
-        (self.drafts / name).replace(self.path / name)
+    def _entry(self, name: str, within: str) -> str:
+        """What to move for this file: a folder that is new appears whole, in one step."""
+        for folder in reversed(_parents(name)):
+            if len(folder) >= len(within) and not (self.path / folder).exists():
+                return folder
+        return name
 
     def _record(self, name: str, checksum: Checksum) -> None:
-        self.claim([name])
-        make_folder((self.path / name).parent)
         self._begin()
         with self._guard:
             self.manifest.add(name, checksum)
-            self._current.add(name)
+            self._written.add(name)
 
     def _begin(self) -> None:
         """An earlier job's results stop being complete with the first change to them."""
@@ -187,14 +195,14 @@ class OutputFolder:
         self.publish()
         self.remove_drafts()
         files = self.manifest.files
-        earlier = files.keys() - self._current
+        earlier = files.keys() - self._written - self._kept
         self.remove(name for name in earlier if name.partition("/")[0] in self.replaces)
         for name in list(files):
             if not (self.path / name).is_file():
                 del files[name]
             elif files[name][-1] == GROWING:
                 self.manifest.adopt([name])
-            elif name in self._current:
+            elif name in self._written:
                 del files[name][:-1]
         self.manifest.save(is_complete=True)
         if self._has_journal:
@@ -205,22 +213,37 @@ class OutputFolder:
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """The system frees the lock if the job is killed. A job that wrote nothing leaves no trace."""
-    is_new = not folder.exists()
-    make_folder(folder)
-    lock = FileLock(folder / _LOCK)
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise InputError(f"{folder}: another job is writing here") from None
-    try:
-        yield
-    finally:
-        is_unused = not any(folder.glob(".fieldlens-*"))
-        lock.release()
-        if is_unused:
-            with suppress(OSError):
-                (folder / _LOCK).unlink(missing_ok=True)
-                if is_new:
-                    folder.rmdir()
+def new_folder(path: PathLike, command: str, complaint: str = "holds files") -> Iterator[Path]:
+    """Give the draft of results that need a new or empty folder, and are then the user's own.
+
+    They appear together. The manifest stays only if the job is killed while they do.
+    """
+    with OutputFolder(path, command) as output:
+        output.require_empty(complaint=complaint)
+        try:
+            output.drafts.mkdir(exist_ok=True)
+            yield output.drafts
+            output.publish()
+        except BaseException:
+            output.remove(list(output.manifest.files))
+            output.disown()
+            raise
+        output.disown()
+
+
+def write_new_file(path: Path, content: bytes) -> None:
+    """For a lone result among the user's files. It replaces none, and leaves nothing beside it."""
+    with locked(path.with_name(f".{path.name}.lock"), path):
+        require_absent(path)
+        write_atomically(path, content)
+
+
+def require_absent(path: Path) -> None:
+    if os.path.lexists(path):
+        raise InputError(f"{path}: already exists; choose another --out")
+
+
+def _parents(name: str) -> list[str]:
+    """The folders that a name lies in, the innermost first."""
+    parts = name.split("/")
+    return ["/".join(parts[:depth]) for depth in range(len(parts) - 1, 0, -1)]

@@ -4,17 +4,17 @@ import logging
 import math
 import shutil
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from fieldlens.core.errors import InputError
-from fieldlens.core.files import PathLike, filling
+from fieldlens.core.files import PathLike
+from fieldlens.core.output_folder import new_folder
 from fieldlens.core.progress import progress_bar
 from fieldlens.datasets.dataset import SPLITS, Dataset, Sample
 from fieldlens.datasets.formats import coco
-from fieldlens.datasets.layout import Layout, find_layout
+from fieldlens.datasets.layout import find_layout
 from fieldlens.datasets.reading import read_dataset
 from fieldlens.datasets.sources import source_groups
 from fieldlens.datasets.splitting import deal
@@ -35,7 +35,8 @@ def convert(data: PathLike, out: PathLike, *, to: str) -> Dataset:
     """Write the data set as "yolo", "voc", "coco" or "labelme", and give it as it was read."""
     check_format(to)
     layout = find_layout(data)
-    with new_folder(out, layout) as folder:
+    layout.keep_out(Path(out))
+    with new_folder(out, "convert") as folder:
         dataset = read_dataset(layout)
         write_dataset(dataset, to, folder)
     return dataset
@@ -56,7 +57,8 @@ def split(
     shares = _shares(ratios)
     check_format(to or "coco")
     layout = find_layout(data)
-    with new_folder(out, layout) as folder:
+    layout.keep_out(Path(out))
+    with new_folder(out, "split") as folder:
         dataset = resplit(read_dataset(layout), shares, seed)
         own = dataset.formats[0] if dataset.formats[0] in LABEL_FORMATS else "coco"
         write_dataset(dataset, to or own, folder)
@@ -77,13 +79,6 @@ def resplit(dataset: Dataset, shares: dict[str, float], seed: int) -> Dataset:
     log.info("%d images from %d source photos", len(samples), len(groups))
     dealt = (replace(sample, split=names[n]) for sample, n in zip(samples, splits, strict=True))
     return replace(dataset, samples=tuple(dealt))
-
-
-@contextmanager
-def new_folder(out: PathLike, source: Layout) -> Iterator[Path]:
-    source.keep_out(Path(out))
-    with filling(Path(out)) as draft:
-        yield draft
 
 
 def write_dataset(dataset: Dataset, label_format: str, folder: Path) -> None:

@@ -9,7 +9,8 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from fieldlens.core.errors import InputError
-from fieldlens.core.files import PathLike, filling
+from fieldlens.core.files import PathLike
+from fieldlens.core.output_folder import new_folder
 from fieldlens.core.progress import progress_bar
 from fieldlens.datasets.archives import unpack
 from fieldlens.datasets.dataset import Dataset
@@ -56,7 +57,7 @@ def fetch(name: str, out: PathLike, *, mirror: str = GITHUB) -> Dataset:
     if not mirror.startswith(("http://", "https://")):
         raise InputError(f"a mirror must start with https:// or http://, not {mirror!r}")
     source = PUBLIC_SETS[name]
-    with filling(Path(out)) as folder, tempfile.TemporaryDirectory(dir=folder) as scratch:
+    with new_folder(out, "fetch") as folder, tempfile.TemporaryDirectory(dir=folder) as scratch:
         archive, unpacked = Path(scratch, f"{name}.zip"), Path(scratch, name)
         _download(f"{mirror.rstrip('/')}/{source.repository}/archive/{source.commit}.zip", archive)
         unpack(archive, unpacked, _is_data)

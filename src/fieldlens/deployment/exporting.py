@@ -2,7 +2,8 @@
 
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,9 +11,10 @@ import numpy as np
 import onnx
 
 from fieldlens.core.errors import InputError
-from fieldlens.core.files import PathLike, filling, make_folder, write_atomically
+from fieldlens.core.files import PathLike, make_folder
+from fieldlens.core.output_folder import new_folder, require_absent, write_new_file
 from fieldlens.core.stored import parse_versioned
-from fieldlens.datasets import Sample, read_dataset
+from fieldlens.datasets import Dataset, Sample, read_dataset
 from fieldlens.datasets.layout import find_layout
 from fieldlens.deployment.forms import WRITERS
 from fieldlens.deployment.quantising import quantised
@@ -51,6 +53,24 @@ def export(
     """
     target = Path(out)
     _check_request(target, format, int8)
+    if format == "onnx":
+        require_absent(target)
+        with _checked_form(model, target, format, int8, data) as (written, result):
+            write_new_file(target, written.read_bytes())
+    else:
+        with (
+            new_folder(target, "export", complaint="already exists") as draft,
+            _checked_form(model, target, format, int8, data) as (written, result),
+        ):
+            shutil.copytree(written, draft, dirs_exist_ok=True)
+    return result
+
+
+@contextmanager
+def _checked_form(
+    model: PathLike, target: Path, form: str, int8: bool, data: PathLike | None
+) -> Iterator[tuple[Path, Export]]:
+    """Give the form as a temporary file or folder, and what its check found."""
     if (source := locate_model(model)).suffix != ".onnx":
         raise InputError(f"{model}: is an export already; give its run")
     original, graph = load(source, engine="onnxruntime"), onnx.load(source)
@@ -62,16 +82,18 @@ def export(
     if int8 and not data:
         raise InputError("--int8 needs labelled photos to be calibrated and scored on; give --data")
     calibration, scored = _split(original, data) if data else ((), ())
+    if int8 and not calibration:
+        raise InputError(f"{data}: --int8 needs training images to be calibrated on")
 
     with tempfile.TemporaryDirectory() as name:
         make_folder(first := Path(name, "first"))
         graph = quantised(graph, original, calibration) if int8 else graph
-        written = WRITERS[format](graph, original.info, first)
+        written = WRITERS[form](graph, original.info, first)
         try:
             trial = load(written)
         except InputError:
             raise InputError(
-                f"{model}: has a layer that {format} lacks; use another format"
+                f"{model}: has a layer that {form} lacks; use another format"
             ) from None
         result = Export(target, trial.engine)
         if scored:
@@ -82,11 +104,10 @@ def export(
             if int8 and not original.info.sizes.any_distance:  # rounding shifts the scores a little
                 make_folder(second := Path(name, "second"))
                 info = replace(original.info, threshold=after.threshold)
-                written = WRITERS[format](graph, info, second)
+                written = WRITERS[form](graph, info, second)
         else:
             _compare_outputs(original, trial)
-        _deliver(written, target)
-    return result
+        yield written, result
 
 
 def _check_request(target: Path, form: str, int8: bool) -> None:
@@ -96,8 +117,6 @@ def _check_request(target: Path, form: str, int8: bool) -> None:
         raise InputError("--int8 is for onnx and openvino; ncnn's Python package cannot calibrate")
     if form == "onnx" and target.suffix != ".onnx":
         raise InputError(f"{target}: the name of an ONNX file ends in .onnx")
-    if target.is_file() or any(target.glob("[!.]*")):
-        raise InputError(f"{target}: already exists; choose another --out")
 
 
 def _data_of_run(model_file: Path) -> Path | None:
@@ -112,6 +131,7 @@ def _split(model: Model, data: PathLike) -> tuple[Sequence[Sample], Sequence[Sam
     """The images to calibrate on, and those to score on. A test split is never read."""
     layout = find_layout(data)
     dataset = with_classes_of(model, read_dataset(layout, ("train", "val")), layout)
+    dataset = _within_classes(dataset, len(model.names))
     validated_on, trained_on = set(model.info.validated_on), set(model.info.trained_on)
     unseen = [sample for sample in dataset.samples if sample.fingerprint not in trained_on]
     scored = (
@@ -121,11 +141,23 @@ def _split(model: Model, data: PathLike) -> tuple[Sequence[Sample], Sequence[Sam
     )[:_SCORED_IMAGES]
     held_out = set(scored)
     calibration = [sample for sample in dataset.split("train") if sample not in held_out]
-    if not (calibration and any(len(sample.boxes) for sample in scored)):
+    if all(sample.difficult.all() for sample in scored):
         raise InputError(
-            f"{data}: needs training images, and labelled ones that the model has not learnt"
+            f"{data}: needs images that the model has not learnt, with objects of its classes "
+            f"({', '.join(model.names)}), outside the test split"
         )
     return calibration, scored
+
+
+def _within_classes(dataset: Dataset, count: int) -> Dataset:
+    """Every form would score 0 in a further class, which would hide part of a loss in the mean."""
+    samples = []
+    for sample in dataset.samples:
+        kept = sample.class_ids < count
+        crowds = tuple(np.flatnonzero(sample.is_crowd[kept]).tolist())
+        arrays = {name: getattr(sample, name)[kept] for name in ("boxes", "class_ids", "difficult")}
+        samples.append(replace(sample, crowds=crowds, **arrays))
+    return replace(dataset, names=dataset.names[:count], samples=tuple(samples))
 
 
 def _compare_outputs(original: Model, trial: Model) -> None:
@@ -141,12 +173,3 @@ def _compare_outputs(original: Model, trial: Model) -> None:
         is_same = is_same and np.allclose(np.sort(ours, 0), np.sort(theirs, 0), 0.05, tolerance)
     if not is_same:
         raise InputError("not exported: this form does not compute what the float model does")
-
-
-def _deliver(written: Path, target: Path) -> None:
-    if written.is_file():
-        make_folder(target.parent)
-        write_atomically(target, written.read_bytes())
-    else:
-        with filling(target) as draft:
-            shutil.copytree(written, draft, dirs_exist_ok=True)

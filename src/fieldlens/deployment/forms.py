@@ -11,6 +11,7 @@ from onnx import numpy_helper
 from fieldlens.core.errors import InputError, needs_extra
 from fieldlens.core.files import write_atomically
 from fieldlens.datasets.sizing import whole_frame
+from fieldlens.runtime.input_cast import put_cast_first
 from fieldlens.runtime.model_file import (
     METADATA_KEY,
     MODEL_FILE,
@@ -30,6 +31,7 @@ def save_model(graph: onnx.ModelProto, info: ModelInfo, path: Path) -> None:
 
 
 def write_onnx(graph: onnx.ModelProto, info: ModelInfo, folder: Path) -> Path:
+    put_cast_first(graph)
     save_model(graph, info, folder / MODEL_FILE)
     return folder / MODEL_FILE
 
@@ -77,14 +79,14 @@ WRITERS = {"onnx": write_onnx, "openvino": write_openvino, "ncnn": write_ncnn}
 def _taking_planes(source: onnx.ModelProto, side: int) -> onnx.ModelProto:
     """The graph from where it has made the pixels into float planes, which ncnn does itself."""
     graph = onnx.load_from_string(source.SerializeToString())
-    turn = next(node for node in graph.graph.node if "image" in node.input)
-    cast = next(node for node in graph.graph.node if turn.output[0] in node.input)
+    first = next(node for node in graph.graph.node if "image" in node.input)
+    second = next(node for node in graph.graph.node if first.output[0] in node.input)
     planes = onnx.helper.make_tensor_value_info(
-        cast.output[0], onnx.TensorProto.FLOAT, [1, 3, side, side]
+        second.output[0], onnx.TensorProto.FLOAT, [1, 3, side, side]
     )
     graph.graph.input[0].CopyFrom(planes)
-    graph.graph.node.remove(turn)
-    graph.graph.node.remove(cast)
+    graph.graph.node.remove(first)
+    graph.graph.node.remove(second)
     return graph
 
 

@@ -1,17 +1,15 @@
 """`ablate`: train every row of a study with several seeds, and compare them."""
 
-import json
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from fieldlens.core.cluster import connect
 from fieldlens.core.errors import InputError
-from fieldlens.core.files import PathLike, make_folder, write_atomically
-from fieldlens.core.stored import dump_versioned, parse_versioned
+from fieldlens.core.files import PathLike
+from fieldlens.core.output_folder import OutputFolder
 from fieldlens.datasets import Sample, read_dataset
 from fieldlens.datasets.layout import find_layout
 from fieldlens.datasets.leaks import leak_warning
@@ -23,7 +21,8 @@ from fieldlens.research.planning import estimate_seconds, row_specs
 from fieldlens.research.publishing import publish
 from fieldlens.research.running import Setting, Task, run_tasks
 from fieldlens.research.study_file import find_study
-from fieldlens.research.trials import FORMAT_VERSION, Trial, frames_per_second
+from fieldlens.research.study_folder import RECORD, as_begun, begin_study, claim_study
+from fieldlens.research.trials import Trial, frames_per_second
 from fieldlens.runtime import load
 from fieldlens.runtime.model_file import SETTINGS, resolve_name
 from fieldlens.training import Run
@@ -37,7 +36,6 @@ from fieldlens.zoo.studies import Study
 log = logging.getLogger(__name__)
 
 MAX_SEEDS = 100
-_RECORD = "study.json"
 _TIMED_IMAGES = 10
 
 
@@ -74,7 +72,7 @@ def ablate(
     options = given(epochs=epochs, steps=steps, size=size, batch=batch)
     in_float = {"int8": False}  # or some rows would be scored in INT8, and others not
     asked = layered(in_float, read_toml(Path(config)) if config else {}, settings or {}, options)
-    specs = _as_begun(row_specs(study, asked), folder)
+    specs = as_begun(row_specs(study, asked), folder)
     learnt = read_start(start_from).trained_on if start_from else ()
     if learnt and any(row.model for row in study.rows):
         raise InputError("with --from a run, other detectors would validate on other images")
@@ -94,8 +92,6 @@ def ablate(
         "data": [prepared.digest(), digest_of(scored, ())],
         "starting weights": origin,
     }
-    _check_folder(folder, record)
-    _announce(specs, runs, prepared, "cpu" if cluster else device, is_here=not cluster)
     tasks = [
         Task(
             f"{row.label}, seed {seed}",
@@ -108,41 +104,18 @@ def ablate(
         for seed in range(seeds)  # a stopped study then has every row equally far
         for row, spec, own_runs in zip(study.rows, specs, runs, strict=True)
     ]
-    with connect(cluster) if cluster else nullcontext() as workers:
-        make_folder(folder)
-        write_atomically(folder / _RECORD, dump_versioned(FORMAT_VERSION, record, indent=1))
-        setting = Setting(Path(data).absolute(), split, device, folder.absolute() / _RECORD)
-        done = list(run_tasks(tasks, setting, workers))
-    trials = [done[row :: len(specs)] for row in range(len(specs))]
+    with OutputFolder(folder, "ablate") as output:
+        claim_study(output, record)
+        _announce(specs, runs, prepared, "cpu" if cluster else device, is_here=not cluster)
+        with connect(cluster) if cluster else nullcontext() as workers:
+            begin_study(output, record)
+            setting = Setting(Path(data).absolute(), split, device, folder.absolute() / RECORD)
+            done = list(run_tasks(tasks, setting, workers))
+        trials = [done[row :: len(specs)] for row in range(len(specs))]
 
-    findings = _gather(study, [own[0] for own in runs], trials, prepared, scored)
-    publish(findings, scored, folder)
+        findings = _gather(study, [own[0] for own in runs], trials, prepared, scored)
+        publish(findings, scored, output.drafts)
     return Ablation(folder, findings)
-
-
-def _as_begun(specs: list[Spec], folder: Path) -> list[Spec]:
-    """A setting that is newer than the study in `folder` stays off, as in its first rows."""
-    if not (path := folder / _RECORD).exists():
-        return specs
-    rows = parse_versioned(path.read_bytes(), FORMAT_VERSION, path)[0]["rows"]
-    known = next(iter(rows.values()))
-    return [Spec.from_flat({k: v for k, v in s.flat().items() if k in known}) for s in specs]
-
-
-def _check_folder(folder: Path, record: Mapping[str, Any]) -> None:
-    path = folder / _RECORD
-    if not path.exists():
-        if any(folder.glob("[!.]*")):
-            raise InputError(f"{folder}: holds files, and is not a study; choose another --out")
-        return
-    stored, _ = parse_versioned(path.read_bytes(), FORMAT_VERSION, path)
-    stored["rows"] = {label: Spec.from_flat(row).flat() for label, row in stored["rows"].items()}
-    for key, value in record.items():
-        if json.dumps(value) != json.dumps(stored[key]):  # as text, since the order of rows counts
-            raise InputError(
-                f"{folder}: holds a study with other {key}; repeat the command that began it, "
-                f"or choose another --out"
-            )
 
 
 def _announce(

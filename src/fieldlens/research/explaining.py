@@ -1,9 +1,9 @@
 """`explain`: each photo beside the heat maps of one or more models."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import cv2
 import numpy as np
@@ -12,8 +12,10 @@ from fieldlens.core.arrays import Floats, Pixels
 from fieldlens.core.boxes import rescale
 from fieldlens.core.drawing import draw_boxes, sheet, shrunk_to
 from fieldlens.core.errors import InputError
-from fieldlens.core.files import PathLike, as_list, make_folder, shared_depth, write_atomically
+from fieldlens.core.files import PathLike, as_list, shared_depth
 from fieldlens.core.images import PhotoFile, encode_jpeg, size_of
+from fieldlens.core.manifest_migration import unlisted_files
+from fieldlens.core.output_folder import OutputFolder
 from fieldlens.datasets.writing import with_suffix
 from fieldlens.field.sources import find_images
 from fieldlens.research.heat import Explainer
@@ -38,8 +40,8 @@ def explain(
     class_name: str | None = None,
 ) -> Explained:
     """Write `NAME.heat.jpg` for each image, for one class or by default for all."""
-    folder, sources = Path(out), _as_paths(models)
-    named = find_images(_as_paths(images))
+    named, sources = find_images(_as_paths(images)), _as_paths(models)
+    pictures = dict(zip(with_suffix(list(named), ".heat.jpg"), named.values(), strict=True))
     explainers = [Explainer.open(source) for source in sources]
     for source, names in zip(sources, (e.model.names for e in explainers), strict=True):
         if class_name is not None and class_name not in names:
@@ -48,19 +50,29 @@ def explain(
     shared = shared_depth(source.resolve().parts[:-1] for source in sources)
     titles = ["photo", *("/".join(source.resolve().parts[shared:]) for source in sources)]
     result = Explained([], [])
-    for name, path in zip(with_suffix(list(named), ".heat.jpg"), named.values(), strict=True):
-        try:
-            photo = PhotoFile(path)
-            shown = photo.pixels(shrunk_to(photo.size, _PANEL_SIDE))
-            panels = [shown, *(_panel(photo, shown, e, class_name) for e in explainers)]
-        except InputError as error:
-            log.warning("left out %s", error)
-            result.unreadable.append(str(error))
-            continue
-        make_folder((folder / name).parent)
-        write_atomically(folder / name, encode_jpeg(sheet(panels, _COLUMNS, titles)))
-        result.pictures.append(folder / name)
+    with OutputFolder(out, "explain") as output:
+        _adopt_unlisted(output, pictures)
+        output.protect(named.values())
+        output.claim(pictures)
+        for name, path in pictures.items():
+            try:
+                photo = PhotoFile(path)
+                shown = photo.pixels(shrunk_to(photo.size, _PANEL_SIDE))
+                panels = [shown, *(_panel(photo, shown, e, class_name) for e in explainers)]
+            except InputError as error:
+                log.warning("left out %s", error)
+                result.unreadable.append(str(error))
+                continue
+            output.write(name, encode_jpeg(sheet(panels, _COLUMNS, titles)))
+            result.pictures.append(output.path / name)
     return result
+
+
+def _adopt_unlisted(output: OutputFolder, names: Iterable[str]) -> None:
+    """Up to version 0.4.0 no manifest was kept, and subfolders may hold pictures of that time."""
+    for folder in {PurePosixPath(name).parent for name in names}:
+        found = (str(folder / name) for name in unlisted_files(output.path / folder, "explain"))
+        output.manifest.adopt([name for name in found if name not in output.manifest.files])
 
 
 def _as_paths(paths: PathLike | Sequence[PathLike]) -> list[Path]:

@@ -39,9 +39,9 @@ class Trial:
 def judge(run: Run, data: PathLike, split: str) -> Trial:
     """Score a finished run once, and keep the result beside it."""
     path = run.path / "trial.json"
-    if path.exists() and path.stat().st_mtime >= run.model_file.stat().st_mtime:
+    if path.exists():  # a file that is not ours is refused here, and so never replaced
         stored = Trial(**parse_versioned(path.read_bytes(), FORMAT_VERSION, path)[0])
-        if stored.split == split:
+        if stored.split == split and path.stat().st_mtime >= run.model_file.stat().st_mtime:
             return stored
     scores = evaluate(data, run, split=split).scores
     with (run.path / HISTORY).open(encoding="utf-8-sig", newline="") as file:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import onnx
 
 from fieldlens.core.files import write_atomically
-from fieldlens.core.parallel import usable_cores
+from fieldlens.core.parallel import thread_limit, usable_cores
 from fieldlens.datasets.preparing import TrainingData
 from fieldlens.deployment.forms import save_model
 from fieldlens.deployment.quantising import quantised
@@ -18,10 +18,19 @@ from fieldlens.evaluation import Scores
 from fieldlens.networks import DetectorNetwork
 from fieldlens.reports import training_report
 from fieldlens.runtime import Model, load
-from fieldlens.runtime.model_file import INT8_FILE, ModelInfo
+from fieldlens.runtime.model_file import INT8_FILE, MODEL_FILE, ModelInfo
 from fieldlens.training.choosing import departures
 from fieldlens.training.export import to_onnx
-from fieldlens.training.run_folder import CHECKPOINT, SCORES, WEIGHTS, Run, save_tensors
+from fieldlens.training.run_folder import (
+    HISTORY,
+    REPORT,
+    SCORES,
+    WEIGHTS,
+    save_tensors,
+    write_history,
+    write_json,
+)
+from fieldlens.training.run_writer import RunWriter
 from fieldlens.training.settings import Settings
 from fieldlens.zoo.overrides import format_setting
 
@@ -37,10 +46,12 @@ class _Form(NamedTuple):
     scores: Scores
 
     @staticmethod
-    def scored(graph: onnx.ModelProto, info: ModelInfo, data: TrainingData, run: Run) -> "_Form":
+    def scored(
+        graph: onnx.ModelProto, info: ModelInfo, data: TrainingData, writer: RunWriter
+    ) -> "_Form":
         """The threshold and the scores come from the file, on the engine that will run it."""
-        save_model(graph, info, draft := run.path / ".unscored.onnx")
-        model = load(draft, streams=usable_cores())
+        save_model(graph, info, draft := writer.draft("unscored.onnx"))
+        model = load(draft, threads=thread_limit(), streams=usable_cores())
         draft.unlink()
         return _Form(graph, model, replace(score_model(model, data.val), leaking=data.leaking))
 
@@ -49,24 +60,24 @@ class _Form(NamedTuple):
 
 
 def finish_run(
-    run: Run,
+    writer: RunWriter,
     network: DetectorNetwork,
     info: ModelInfo,
     settings: Settings,
     data: TrainingData,
     history: Sequence[Mapping[str, float]],
 ) -> None:
-    run.save_history(history)
+    write_history(writer.draft(HISTORY), history)
     notes = {"model": settings.model, "architecture": asdict(network.spec)}
     notes["loss"] = settings.spec.recipe.loss
     seen = {"names": info.names, "trained_on": info.trained_on}
-    save_tensors(run.path / WEIGHTS, network.state_dict(), {**notes, **seen})
+    save_tensors(writer.draft(WEIGHTS), network.state_dict(), {**notes, **seen})
 
-    form = _Form.scored(to_onnx(network, settings.spec.recipe.crop), info, data, run)
-    form.save(run.model_file)
-    if settings.spec.recipe.int8 and (faster := _in_int8(form, data, run)):
+    form = _Form.scored(to_onnx(network, settings.spec.recipe.crop), info, data, writer)
+    form.save(writer.draft(MODEL_FILE))
+    if settings.spec.recipe.int8 and (faster := _in_int8(form, data, writer)):
         form = faster
-        form.save(run.path / INT8_FILE)
+        form.save(writer.draft(INT8_FILE))
     scores = form.scores
 
     facts = {
@@ -75,17 +86,19 @@ def finish_run(
         "scored on": form.model.engine,
         **{k: format_setting(v) for k, v in settings.flat().items() if v not in (None, ())},
     }
-    page = training_report(run.path.resolve().name, scores, history, facts, departures(settings))
-    write_atomically(run.report, page)
-    run.write(SCORES, scores.as_json())
-    (run.path / CHECKPOINT).unlink()
+    page = training_report(
+        writer.run.path.resolve().name, scores, history, facts, departures(settings)
+    )
+    write_atomically(writer.draft(REPORT), page)
+    write_json(writer.draft(SCORES), scores.as_json())
+    writer.finish()
 
 
-def _in_int8(original: _Form, data: TrainingData, run: Run) -> _Form | None:
+def _in_int8(original: _Form, data: TrainingData, writer: RunWriter) -> _Form | None:
     if accuracy(original.scores) < _LEAST_CHECKABLE:
         return None
     graph = quantised(original.graph, original.model, data.train)
-    form = _Form.scored(graph, original.model.info, data, run)
+    form = _Form.scored(graph, original.model.info, data, writer)
     if reason := shortfall(original.scores, form.scores):
         log.info("no INT8 form is kept: %s", reason)
         return None

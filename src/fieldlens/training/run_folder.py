@@ -1,21 +1,19 @@
 """The files of a run. Each is replaced whole, so a kill at any moment leaves a usable run."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import csv_rows, make_folder, replacing, write_atomically
+from fieldlens.core.output_folder import DRAFTS
 from fieldlens.core.stored import dump_versioned, parse_versioned
 from fieldlens.runtime.model_file import (
-    INT8_FILE,
     METADATA_KEY,
     MODEL_FILE,
     RUN_FORMAT_VERSION,
@@ -58,44 +56,25 @@ class Run:
     def is_finished(self) -> bool:
         return (self.path / SCORES).exists()
 
-    def check_usable(self, may_exist: bool) -> None:
-        if self.is_started and not may_exist:
-            raise InputError(
-                f"{self.path}: already holds a run; add --resume or --overwrite, or change --out"
-            )
-        if not self.is_started and any(self.path.glob("[!.]*")):
-            raise InputError(f"{self.path}: holds files, and is not a run; choose another --out")
-
-    @contextmanager
-    def claimed(self, may_exist: bool) -> Iterator[None]:
-        """Hold the folder against other trainings. The system frees it if this one is killed."""
-        make_folder(self.path)
-        try:
-            with FileLock(self.path / ".lock", timeout=0):
-                self.check_usable(may_exist)
-                yield
-        except Timeout:
-            raise InputError(f"{self.path}: another training is using this run") from None
-
-    def clear(self) -> None:
-        """Remove what a training wrote, but the settings that mark the folder as a run."""
-        for name in (SCORES, CHECKPOINT, INT8_FILE, MODEL_FILE, WEIGHTS, REPORT, HISTORY, SPLIT):
-            (self.path / name).unlink(missing_ok=True)
-
     def read(self, name: str) -> dict[str, Any]:
         return _parse((self.path / name).read_bytes(), self.path / name)[0]
 
-    def write(self, name: str, content: dict[str, Any]) -> None:
-        write_atomically(self.path / name, dump_versioned(RUN_FORMAT_VERSION, content, indent=1))
-
-    def save_history(self, rows: Sequence[Mapping[str, float]]) -> None:
-        columns = list(dict.fromkeys(name for row in rows for name in row))
-        with replacing(self.path / HISTORY) as draft, csv_rows(draft, columns) as add:
-            for row in rows:
-                add(round(row[name], 6) if name in row else "" for name in columns)
-
     def save_checkpoint(self, tensors: Mapping[str, Tensor], progress: dict[str, Any]) -> None:
-        save_tensors(self.path / CHECKPOINT, tensors, progress)
+        """For the training that holds the folder. What a kill leaves among the drafts is tidied."""
+        make_folder(self.path / DRAFTS)
+        save_tensors(draft := self.path / DRAFTS / CHECKPOINT, tensors, progress)
+        draft.replace(self.path / CHECKPOINT)
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    write_atomically(path, dump_versioned(RUN_FORMAT_VERSION, content, indent=1))
+
+
+def write_history(path: Path, rows: Sequence[Mapping[str, float]]) -> None:
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    with replacing(path) as draft, csv_rows(draft, columns) as add:
+        for row in rows:
+            add(round(row[name], 6) if name in row else "" for name in columns)
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], notes: dict[str, Any]) -> None:

@@ -22,9 +22,11 @@ from fieldlens.training.hardware import Hardware, choose_hardware
 from fieldlens.training.learner import Learner
 from fieldlens.training.loop import Loop, Progress
 from fieldlens.training.run_folder import CHECKPOINT, SPLIT, Run, load_tensors
+from fieldlens.training.run_writer import RunWriter, writing_run
 from fieldlens.training.settings import Settings, read_toml
 from fieldlens.training.starting import Start, read_start, settle_backbone, starting_network
 from fieldlens.training.team import Team, join, launched_team, own_device
+from fieldlens.training.threads import limited_threads
 from fieldlens.training.validation import Validator
 from fieldlens.zoo import Recipe
 from fieldlens.zoo.overrides import given, layered
@@ -50,6 +52,7 @@ def train(
     settings: Mapping[str, object] | None = None,
     config: PathLike | None = None,
     device: str | None = None,
+    threads: int | None = None,
     resume: bool = False,
     overwrite: bool = False,
 ) -> Run:
@@ -58,11 +61,10 @@ def train(
     `minutes` is wall time; `epochs` and `steps` give the same result for the same `seed` on a CPU.
     `size` is the long side that images are resized to. `settings` and the TOML file `config`
     change the model by name. `resume` continues the run in `out` with its own settings.
+    `overwrite` replaces it, once the new model is whole. `threads` bounds the use of the CPU.
     Under `torchrun`, the processes share each batch, and the first writes the run.
     """
     run, team = Run(Path(out)), launched_team()
-    if resume and overwrite:
-        raise InputError("give --resume or --overwrite, not both")
     changes = layered(
         read_toml(Path(config)) if config else {},
         settings or {},
@@ -72,66 +74,65 @@ def train(
     options = given(model=model, seed=seed, start_from=origin)
     hardware = choose_hardware(own_device(team, device))
     join(team, hardware.device)
-    if team.leads:
-        _lead(_Job(run, data, hardware, team), options, changes, resume, overwrite)
-        team.from_leader(None)
-    else:
-        _assist(run, hardware, team)
+    with limited_threads(threads):
+        if not team.leads:
+            _assist(run, hardware, team)
+            return run
+        with writing_run(run.path) as writer:
+            writer.check_usable(resume, overwrite)
+            _lead(_Job(writer, data, hardware, team), options, changes, resume)
+    team.from_leader(None)
     return run
 
 
 class _Job(NamedTuple):
-    run: Run
+    writer: RunWriter
     data: PathLike
     hardware: Hardware
     team: Team
 
 
 def _lead(
-    job: _Job,
-    options: Mapping[str, Any],
-    changes: Mapping[str, object],
-    resume: bool,
-    overwrite: bool,
+    job: _Job, options: Mapping[str, Any], changes: Mapping[str, object], resume: bool
 ) -> None:
-    (run, data, hardware, team), called_at = job, time.monotonic()
-    out, origin = run.path, options.get("start_from")
-    run.check_usable(may_exist=resume or overwrite)
-    record, start = run.read(SETTINGS) if resume and run.is_started else None, None
+    (writer, data, hardware, team), called_at = job, time.monotonic()
+    out, newest, origin = writer.run.path, writer.newest, options.get("start_from")
+    record, start = newest.read(SETTINGS) if resume and writer.is_started else None, None
     if record:
-        chosen = stored_settings(run, options, changes)
-        if run.is_finished:
+        chosen = stored_settings(newest, options, changes)
+        if not writer.is_stopped:
             log.info("%s is already finished", out)
+            writer.tidy()
             return
     else:
         start = read_start(origin) if origin else None
         chosen = new_settings(options, changes, start)
+    writer.claim(is_new=not record)
     recipe = chosen.spec.recipe
     if recipe.batch < 2 * team.size > 2:  # BatchNorm needs two crops
         raise InputError(
             f"{team.size} processes share each batch: give --batch {2 * team.size} or more"
         )
     learnt = record["trained_before"] if record else start.trained_on if start else ()
-    held_out = run.read(SPLIT)["val"] if record and (run.path / SPLIT).exists() else ()
+    held_out = newest.read(SPLIT)["val"] if record and (newest.path / SPLIT).exists() else ()
     prepared = prepare_data(data, recipe.size, learnt, adapts=recipe.auto_scale, held_out=held_out)
     if record and record["data_digest"] != prepared.digest():
         raise InputError(f"{data}: not the images and labels that {out} was started on")
     chosen = replace(chosen, spec=fitted_to(prepared, chosen.spec))
 
     try:
-        with run.claimed(may_exist=resume or overwrite):
-            if record and (run.path / CHECKPOINT).exists():
-                learner, progress = _restore(run, chosen, prepared, hardware)
-            else:
-                start = start or (read_start(chosen.start_from) if chosen.start_from else None)
-                insists = "backbone_weights" in changes
-                chosen, learner = _begin(job, chosen, prepared, start, insists)
-                progress = Progress(seconds=_already_spent(recipe, time.monotonic() - called_at))
-            if team.size > 1:
-                tensors = {name: tensor.cpu() for name, tensor in learner.state().items()}
-                team.from_leader((chosen, prepared, progress, tensors))
-                learner.join(team)
-            _continue(run, chosen, prepared, learner, progress)
+        if record and writer.has_checkpoint:
+            learner, progress = _restore(writer.run, chosen, prepared, hardware)
+        else:
+            start = start or (read_start(chosen.start_from) if chosen.start_from else None)
+            insists = "backbone_weights" in changes
+            chosen, learner = _begin(job, chosen, prepared, start, insists)
+            progress = Progress(seconds=_already_spent(recipe, time.monotonic() - called_at))
+        if team.size > 1:
+            tensors = {name: tensor.cpu() for name, tensor in learner.state().items()}
+            team.from_leader((chosen, prepared, progress, tensors))
+            learner.join(team)
+        _continue(writer, chosen, prepared, learner, progress)
     except OSError as error:
         raise TrainingError(
             f"{out}: {error.strerror or error}. The last checkpoint is intact: mend that, then "
@@ -161,16 +162,19 @@ def _assist(run: Run, hardware: Hardware, team: Team) -> None:
 def _begin(
     job: _Job, settings: Settings, data: TrainingData, start: Start | None, insists: bool
 ) -> tuple[Settings, Learner]:
-    run, hardware = job.run, job.hardware
     spec, file = settle_backbone(settings.spec, start, insists)
     network = starting_network(spec.architecture, len(data.names), settings.seed, file, start)
-    settings, learner = replace(settings, spec=spec), Learner(network, spec, hardware)
-    run.clear()  # only now that nothing can refuse the new run
+    settings, learner = replace(settings, spec=spec), Learner(network, spec, job.hardware)
     where = str(Path(job.data).resolve())  # for `export` to score on
-    record = {"settings": settings.flat(), "data": where, "data_digest": data.digest()}
-    run.write(SETTINGS, record | {"trained_before": start.trained_on if start else ()})
+    record: dict[str, Any] = {
+        "settings": settings.flat(),
+        "data": where,
+        "data_digest": data.digest(),
+    }
+    record["trained_before"] = start.trained_on if start else ()
     splits = {"train": data.train, "val": data.val}
-    run.write(SPLIT, {key: [sample.name for sample in part] for key, part in splits.items()})
+    names = {key: [sample.name for sample in part] for key, part in splits.items()}
+    job.writer.begin(record, names)  # only now that nothing can refuse the new run
     return settings, learner
 
 
@@ -192,9 +196,10 @@ def _restored(
 
 
 def _continue(
-    run: Run, settings: Settings, data: TrainingData, learner: Learner, progress: Progress
+    writer: RunWriter, settings: Settings, data: TrainingData, learner: Learner, progress: Progress
 ) -> None:
-    info = describe_model(settings, data, learner.network, run.read(SETTINGS)["trained_before"])
+    learnt = writer.newest.read(SETTINGS)["trained_before"]
+    info = describe_model(settings, data, learner.network, learnt)
     is_random = settings.spec.recipe.backbone_weights == "random" and not settings.start_from
     log.info(
         f"training {settings.model}{' from random weights' * is_random} "
@@ -208,6 +213,7 @@ def _continue(
         log.info("departs from the published recipe: %s", departure)
     batches = CropBatches(data.train, data.sizes, settings.spec, settings.seed, learner.team)
     validator = Validator(learner.average, info, learner.hardware, data.val)
-    Loop(learner, batches, settings, run, progress).finish(validator)
+    writer.allow_checkpoints()
+    Loop(learner, batches, settings, writer.run, progress).finish(validator)
     batches.free_memory()
-    finish_run(run, learner.best, info, settings, data, progress.history)
+    finish_run(writer, learner.best, info, settings, data, progress.history)
