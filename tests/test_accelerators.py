@@ -57,19 +57,19 @@ def test_padding_changes_no_loss_and_no_gradient(name, objects, monkeypatch):
 
 
 def stepped(name, hardware, **changes):
-    """The weights after one update, and whether any convolution read a channels-last map."""
+    """The weights after one update, and whether any BatchNorm read a channels-last map."""
     torch.manual_seed(0)
     spec = narrow(name, max_gradient_norm=1.0, **changes)
     learner, layouts = Learner(DetectorNetwork(spec.architecture, 2), spec, hardware), []
     for module in learner.network.modules():
-        if isinstance(module, torch.nn.Conv2d):
-            module.register_forward_pre_hook(lambda _, maps: layouts.append(maps[0].stride()))
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.register_forward_hook(lambda _, maps, __: layouts.append(maps[0].stride()))
     images = torch.randint(256, (3, 64, 64, 3), dtype=torch.uint8)
     learner.step(0, images, OBJECTS, Moment(rate=1e-3))
     return learner.network.state_dict(), any(strides[1] < strides[3] for strides in layouts)
 
 
-@pytest.mark.parametrize(("name", "optimiser"), [("scout", "adamw"), ("yolov8n", "sgd")])
+@pytest.mark.parametrize(("name", "optimiser"), [("scout", "muon"), ("yolov8-orange", "sgd")])
 def test_a_step_is_the_same_under_the_limits_of_mps(name, optimiser, monkeypatch):
     """MPS has no foreach kernels for clipping, and gets channels-last gradients wrong."""
     usual, is_channels_last = stepped(name, CPU, optimiser=optimiser)

@@ -34,6 +34,13 @@ class Hardware:
         """Channels-last is faster, but on MPS its BatchNorm gradients are wrong in torch 2.11."""
         return torch.contiguous_format if self.device.type == "mps" else torch.channels_last
 
+    def place(self, network: torch.nn.Module) -> None:
+        network.to(self.device, memory_format=self.memory_format)  # type: ignore[call-overload]
+        if self.memory_format != torch.channels_last:  # attention blocks still give such maps
+            for module in network.modules():
+                if isinstance(module, torch.nn.BatchNorm2d):
+                    module.register_forward_pre_hook(lambda _, maps: maps[0].contiguous())
+
     def sent_images(self, images: torch.Tensor) -> torch.Tensor:
         """`uint8[B, H, W, 3]` on the device. Every map takes its memory format from them."""
         planes = images.permute(0, 3, 1, 2).contiguous(memory_format=self.memory_format)

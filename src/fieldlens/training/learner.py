@@ -41,7 +41,7 @@ class _Objective(nn.Module):
 class Learner:
     def __init__(self, network: DetectorNetwork, spec: Spec, hardware: Hardware) -> None:
         self.network, self.team = network, ALONE
-        network.to(hardware.device, memory_format=hardware.memory_format)  # type: ignore[call-overload]
+        hardware.place(network)
         self.average = copy.deepcopy(network).eval()
         self.best = copy.deepcopy(self.average)
         self.hardware, self._recipe = hardware, spec.recipe
