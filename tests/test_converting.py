@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from builders import LINE, lay_out, voc, write, write_image
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -21,7 +22,9 @@ from pycocotools.coco import COCO
 import fieldlens
 from fieldlens import InputError
 from fieldlens.datasets import Dataset, Sample, fetching, read_dataset
+from fieldlens.datasets.dataset import SPLITS
 from fieldlens.datasets.exporting import write_dataset
+from fieldlens.datasets.preparing import prepare_data
 
 FORMATS = st.sampled_from(["yolo", "voc", "coco", "labelme"])
 NAMES = st.lists(
@@ -56,6 +59,7 @@ def test_round_trips_keep_every_box_class_and_split(first, second, names, seed):
         wrote = random_dataset(folder, names, np.random.default_rng(seed))
         write_dataset(wrote, first, folder / "first")
         fieldlens.convert(folder / "first", folder / "second", to=second)
+        may_hold_out = second == "yolo" and not wrote.split("val")
         read = read_dataset(folder / "second")
         assert (read.names, read.formats, len(read.samples)) == (wrote.names, (second,), 6)
         for ours, theirs in zip(
@@ -69,11 +73,36 @@ def test_round_trips_keep_every_box_class_and_split(first, second, names, seed):
                     ours.crowds,
                 )
             assert theirs.boxes == pytest.approx(ours.boxes, abs=0.03)
-            assert (theirs.class_ids.tolist(), theirs.split) == (
-                ours.class_ids.tolist(),
-                ours.split,
-            )
+            assert theirs.class_ids.tolist() == ours.class_ids.tolist()
+            is_held_out = may_hold_out and (ours.split, theirs.split) == ("train", "val")
+            assert theirs.split == ours.split or is_held_out
             assert theirs.path.read_bytes() == ours.path.read_bytes()
+
+
+def yaml_of(folder):
+    return yaml.safe_load((folder / "data.yaml").read_text(encoding="utf-8"))
+
+
+def test_yolo_data_gets_the_validation_images_that_train_would_hold_out(orchard, tmp_path):
+    fieldlens.convert(orchard, tmp_path / "yolo", to="yolo")
+    held_out = {sample.path.name for sample in prepare_data(orchard, None).val}
+    folders = {name: tmp_path / "yolo" / yaml_of(tmp_path / "yolo")[name] for name in SPLITS}
+    names = {name: {path.name for path in folder.iterdir()} for name, folder in folders.items()}
+    assert (names["val"], len(names["train"]), len(names["test"])) == (held_out, 36, 8)
+    assert not fieldlens.convert(orchard, tmp_path / "voc", to="voc").split("val")
+    assert fieldlens.split(orchard, tmp_path / "split", ratios="8:0:2").split("val")
+    assert yaml_of(tmp_path / "split")["val"] == "val/images"
+
+
+@pytest.mark.parametrize(
+    ("split", "train", "val"),
+    [("train", "train/images", "train/images"), ("val", None, "val/images"), ("test", None, None)],
+)
+def test_a_lone_image_keeps_its_split_and_gets_the_keys_of_yolo(tmp_path, split, train, val):
+    lay_out(tmp_path / "a", {f"{split}/a.jpg": None, f"{split}/a.xml": voc()})
+    fieldlens.convert(tmp_path / "a", tmp_path / "b", to="yolo")
+    assert (yaml_of(tmp_path / "b")["train"], yaml_of(tmp_path / "b")["val"]) == (train, val)
+    assert [sample.split for sample in read_dataset(tmp_path / "b").samples] == [split]
 
 
 def test_what_yolo_cannot_hold_is_reported(tmp_path, caplog):

@@ -109,6 +109,8 @@ def test_a_stopped_study_resumes_and_publishes(cli, orchard, tmp_path, monkeypat
     status, _, messages = cli(*command, "--steps", 12)
     assert (status, "6 runs to do, in about" in messages) == (1, True)
     assert "a study with other rows" in cli(*command, "--steps", 13)[2]
+    # The study keeps its validation images, as when a later release would choose others.
+    monkeypatch.setattr("fieldlens.datasets.preparing._VALIDATION_SHARE", 0.3)
     status, output, messages = cli(*command, "--steps", 12)
     assert (status, "4 runs to do" in messages, "within the noise" in output) == (0, True, True)
     assert started[2:] == ["row3/seed0", "row3/seed0", "row1/seed1", "row2/seed1", "row3/seed1"]

@@ -100,7 +100,9 @@ class OutputFolder:
 
     def names_in(self, folder: str = "") -> Iterator[str]:
         """Those of all files under a subfolder, whoever wrote them, less hidden ones."""
-        return (path.relative_to(self.path).as_posix() for path in walk_files(self.path / folder))
+        if (self.path / folder).is_dir():
+            for path in walk_files(self.path / folder):
+                yield path.relative_to(self.path).as_posix()
 
     def open_journal(self, model: object, options: object) -> journal.Journal:
         """What a stopped job with this model and these options had done. Completion removes it."""

@@ -15,6 +15,7 @@ from fieldlens.core.progress import progress_bar
 from fieldlens.datasets.dataset import SPLITS, Dataset, Sample
 from fieldlens.datasets.formats import coco
 from fieldlens.datasets.layout import find_layout
+from fieldlens.datasets.preparing import with_validation
 from fieldlens.datasets.reading import read_dataset
 from fieldlens.datasets.sources import source_groups
 from fieldlens.datasets.splitting import deal
@@ -32,14 +33,15 @@ _FOLDERS = {
 
 
 def convert(data: PathLike, out: PathLike, *, to: str) -> Dataset:
-    """Write the data set as "yolo", "voc", "coco" or "labelme", and give it as it was read."""
+    """Write the data set as "yolo", "voc", "coco" or "labelme", and give it with its splits.
+
+    YOLO data with no val split gets the images that `train` would hold out.
+    """
     check_format(to)
     layout = find_layout(data)
     layout.keep_out(Path(out))
     with new_folder(out, "convert") as folder:
-        dataset = read_dataset(layout)
-        write_dataset(dataset, to, folder)
-    return dataset
+        return _write_trainable(read_dataset(layout), to, folder)
 
 
 def split(
@@ -61,8 +63,7 @@ def split(
     with new_folder(out, "split") as folder:
         dataset = resplit(read_dataset(layout), shares, seed)
         own = dataset.formats[0] if dataset.formats[0] in LABEL_FORMATS else "coco"
-        write_dataset(dataset, to or own, folder)
-    return dataset
+        return _write_trainable(dataset, to or own, folder)
 
 
 def resplit(dataset: Dataset, shares: dict[str, float], seed: int) -> Dataset:
@@ -79,6 +80,24 @@ def resplit(dataset: Dataset, shares: dict[str, float], seed: int) -> Dataset:
     log.info("%d images from %d source photos", len(samples), len(groups))
     dealt = (replace(sample, split=names[n]) for sample, n in zip(samples, splits, strict=True))
     return replace(dataset, samples=tuple(dealt))
+
+
+def _write_trainable(dataset: Dataset, label_format: str, folder: Path) -> Dataset:
+    """Ultralytics trains on no data that lacks a val split. Gives the data set as it is written."""
+
+    def lacks_val() -> bool:
+        return label_format == "yolo" and bool(dataset.split("train")) and not dataset.split("val")
+
+    if lacks_val():
+        try:
+            dataset = with_validation(dataset)
+        except InputError as error:
+            log.warning("no image can be held out, so `val` names the training images: %s", error)
+    write_dataset(dataset, label_format, folder)
+    if lacks_val():
+        folders = _yolo_folders(dataset)
+        write_data_yaml(folder, folders | {"val": folders["train"]}, dataset.names)
+    return dataset
 
 
 def write_dataset(dataset: Dataset, label_format: str, folder: Path) -> None:
@@ -106,17 +125,19 @@ def write_dataset(dataset: Dataset, label_format: str, folder: Path) -> None:
             stems = "".join(f"{copy.path.stem}\n" for copy in part.samples)
             write_text(folder / f"ImageSets/Main/{name}.txt", stems)
     if label_format == "yolo":
-        write_data_yaml(
-            folder, {name: images.format(split=name) for name in present}, dataset.names
-        )
+        write_data_yaml(folder, _yolo_folders(dataset), dataset.names)
     elif label_format != "coco":
         write_text(folder / "classes.txt", "".join(f"{name}\n" for name in dataset.names))
+
+
+def _yolo_folders(dataset: Dataset) -> dict[str, str]:
+    return {name: _FOLDERS["yolo"][0].format(split=name) for name in SPLITS if dataset.split(name)}
 
 
 def write_data_yaml(folder: Path, splits: dict[str, str], names: Sequence[str]) -> None:
     import yaml
 
-    content = {**splits, "names": list(names)}
+    content = {"train": None, "val": None, **splits, "names": list(names)}  # Ultralytics needs both
     write_text(folder / "data.yaml", yaml.safe_dump(content, allow_unicode=True, sort_keys=False))
 
 

@@ -78,14 +78,18 @@ def ablate(
         raise InputError("with --from a run, other detectors would validate on other images")
     recipe, layout = specs[0].recipe, find_layout(data)
     layout.keep_out(folder)
-    prepared = prepare_data(layout, recipe.size, learnt, adapts=recipe.auto_scale)
-    split = "test" if "test" in layout.splits else "val"
-    scored = read_dataset(layout, [split]).samples if split == "test" else prepared.val
-
     runs = [
         [Run(folder.absolute() / f"runs/row{number}/seed{seed}") for seed in range(seeds)]
         for number in range(1, len(specs) + 1)
     ]
+    # Every run validates on the same images, though an earlier release may have chosen them.
+    held_out = next((run.held_out for own in runs for run in own if run.held_out), [])
+    prepared = prepare_data(
+        layout, recipe.size, learnt, adapts=recipe.auto_scale, held_out=held_out
+    )
+    split = "test" if "test" in layout.splits else "val"
+    scored = read_dataset(layout, [split]).samples if split == "test" else prepared.val
+
     origin = str(resolve_name(start_from).resolve()) if start_from else None
     record = {
         "rows": {row.label: spec.flat() for row, spec in zip(study.rows, specs, strict=True)},
@@ -109,7 +113,9 @@ def ablate(
         _announce(specs, runs, prepared, "cpu" if cluster else device, is_here=not cluster)
         with connect(cluster) if cluster else nullcontext() as workers:
             begin_study(output, record)
-            setting = Setting(Path(data).absolute(), split, device, folder.absolute() / RECORD)
+            setting = Setting(
+                Path(data).absolute(), split, device, folder.absolute() / RECORD, held_out
+            )
             done = list(run_tasks(tasks, setting, workers))
         trials = [done[row :: len(specs)] for row in range(len(specs))]
 

@@ -34,6 +34,7 @@ class Setting(NamedTuple):
     device: str | None
     record: Path
     """The study's, which a machine that shares its folder can see."""
+    held_out: Sequence[str]
 
 
 def run_tasks(tasks: Sequence[Task], setting: Setting, cluster: Cluster | None) -> Iterator[Trial]:
@@ -55,7 +56,7 @@ def _run(task: Task, setting: Setting) -> Trial:
         log.info("%s", task.label)
         changes = None if task.run.is_started else as_changes(task.spec)
         options = {"device": setting.device, "resume": True, **task.options}
-        train(setting.data, task.run, settings=changes, **options)
+        train(setting.data, task.run, settings=changes, held_out=setting.held_out, **options)
     return judge(task.run, setting.data, setting.split)
 
 

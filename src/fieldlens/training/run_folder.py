@@ -49,6 +49,11 @@ class Run:
         return self.read(SCORES)
 
     @property
+    def held_out(self) -> list[str]:
+        """The names of the validation images, once the training has stored them."""
+        return self.read(SPLIT)["val"] if (self.path / SPLIT).exists() else []
+
+    @property
     def is_started(self) -> bool:
         return (self.path / SETTINGS).exists()
 

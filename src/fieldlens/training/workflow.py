@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ from fieldlens.training.finishing import finish_run
 from fieldlens.training.hardware import Hardware, choose_hardware
 from fieldlens.training.learner import Learner
 from fieldlens.training.loop import Loop, Progress
-from fieldlens.training.run_folder import CHECKPOINT, SPLIT, Run, load_tensors
+from fieldlens.training.run_folder import CHECKPOINT, Run, load_tensors
 from fieldlens.training.run_writer import RunWriter, writing_run
 from fieldlens.training.settings import Settings, read_toml
 from fieldlens.training.starting import Start, read_start, settle_backbone, starting_network
@@ -55,6 +55,7 @@ def train(
     threads: int | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    held_out: Sequence[str] = (),
 ) -> Run:
     """Train a detector on a labelled data set, and write the run to `out`.
 
@@ -62,6 +63,7 @@ def train(
     `size` is the long side that images are resized to. `settings` and the TOML file `config`
     change the model by name. `resume` continues the run in `out` with its own settings.
     `overwrite` replaces it, once the new model is whole. `threads` bounds the use of the CPU.
+    `held_out` names the images to validate on, as another run's split.json does.
     Under `torchrun`, the processes share each batch, and the first writes the run.
     """
     run, team = Run(Path(out)), launched_team()
@@ -80,7 +82,7 @@ def train(
             return run
         with writing_run(run.path) as writer:
             writer.check_usable(resume, overwrite)
-            _lead(_Job(writer, data, hardware, team), options, changes, resume)
+            _lead(_Job(writer, data, hardware, team), options, changes, resume, held_out)
     team.from_leader(None)
     return run
 
@@ -93,7 +95,11 @@ class _Job(NamedTuple):
 
 
 def _lead(
-    job: _Job, options: Mapping[str, Any], changes: Mapping[str, object], resume: bool
+    job: _Job,
+    options: Mapping[str, Any],
+    changes: Mapping[str, object],
+    resume: bool,
+    held_out: Sequence[str],
 ) -> None:
     (writer, data, hardware, team), called_at = job, time.monotonic()
     out, newest, origin = writer.run.path, writer.newest, options.get("start_from")
@@ -114,7 +120,8 @@ def _lead(
             f"{team.size} processes share each batch: give --batch {2 * team.size} or more"
         )
     learnt = record["trained_before"] if record else start.trained_on if start else ()
-    held_out = newest.read(SPLIT)["val"] if record and (newest.path / SPLIT).exists() else ()
+    if record and newest.held_out:
+        held_out = newest.held_out
     prepared = prepare_data(data, recipe.size, learnt, adapts=recipe.auto_scale, held_out=held_out)
     if record and record["data_digest"] != prepared.digest():
         raise InputError(f"{data}: not the images and labels that {out} was started on")
@@ -163,7 +170,7 @@ def _begin(
     job: _Job, settings: Settings, data: TrainingData, start: Start | None, insists: bool
 ) -> tuple[Settings, Learner]:
     spec, file = settle_backbone(settings.spec, start, insists)
-    network = starting_network(spec.architecture, len(data.names), settings.seed, file, start)
+    network = starting_network(spec.architecture, data.names, settings.seed, file, start)
     settings, learner = replace(settings, spec=spec), Learner(network, spec, job.hardware)
     where = str(Path(job.data).resolve())  # for `export` to score on
     record: dict[str, Any] = {
