@@ -55,7 +55,8 @@ def random_crop(
 
 def _random_turn(recipe: Augmentation, rng: np.random.Generator) -> Floats:
     """A 2x2 matrix that mirrors, rotates and shears."""
-    mirrors = rng.random(2) < (0.5 * recipe.flip_horizontal, 0.5 * recipe.flip_vertical)
+    flips = recipe.flip_horizontal and recipe.symmetry not in ("turns", "none")
+    mirrors = rng.random(2) < (0.5 * flips, 0.5 * recipe.flip_vertical)
     degrees = rng.uniform(-recipe.rotate, recipe.rotate)
     degrees += 90 * rng.integers(4) if recipe.quarter_turns else 0
     across, down = np.tan(np.radians(rng.uniform(-recipe.shear, recipe.shear, 2)))

@@ -23,7 +23,7 @@ def recipe_for_crop(
     mixup = _MOST_MIXUP * min(1, need - 1) if spent < _MIXUP_ENDS_AT else 0
     return replace(
         recipe,
-        quarter_turns=True,
+        quarter_turns=recipe.quarter_turns or recipe.symmetry not in ("mirror", "none"),
         zoom=0.4 * recipe.zoom,
         scale_range=(0.6 * low, 1.3 * high),
         stretch=max(recipe.stretch, 0.2),

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fieldlens.augment.symmetry import fit_symmetry
 from fieldlens.core.errors import InputError
 from fieldlens.datasets.anchors import fit_anchors
 from fieldlens.datasets.preparing import TrainingData
@@ -23,6 +24,14 @@ from fieldlens.zoo.specs import level_at
 log = logging.getLogger(__name__)
 
 _MOST_ADAMW_UPDATES = 10_000
+_LEFT_OPEN = {
+    "crop": 0,
+    "learning_rate": 0,
+    "optimiser": "auto",
+    "anchors": (),
+    "head_levels": (),
+    "symmetry": "auto",
+}
 
 
 def new_settings(
@@ -61,6 +70,7 @@ def fitted_to(data: TrainingData, spec: Spec) -> Spec:
         spec,
         architecture=_fitted_architecture(data, spec.architecture),
         recipe=_fitted_recipe(data, spec.recipe),
+        augmentation=fit_symmetry(spec.augmentation, data),
     )
 
 
@@ -85,8 +95,7 @@ def departures(settings: Settings) -> list[str]:
 
 def _is_left_open(name: str, value: object) -> bool:
     """Whether the value is one that `fitted_to` replaces."""
-    blanks = {"crop": 0, "learning_rate": 0, "optimiser": "auto", "anchors": (), "head_levels": ()}
-    return name in blanks and value == blanks[name]
+    return name in _LEFT_OPEN and value == _LEFT_OPEN[name]
 
 
 def _fitted_architecture(data: TrainingData, spec: Architecture) -> Architecture:

@@ -6,7 +6,9 @@ from fieldlens.zoo.specs import Architecture, Augmentation, Recipe, Spec
 SCOUT = Spec(
     Architecture(backbone="mobilenetv4_conv_small.e2400_r224_in1k"),
     Recipe(backbone_rate=0.3, full_rate_steps=1500, int8=True),
-    Augmentation(on_object=0.8, zoom=0.25, stretch=0.08, colour=1.0, variety_at=16),
+    Augmentation(
+        on_object=0.8, zoom=0.25, stretch=0.08, colour=1.0, variety_at=16, symmetry="auto"
+    ),
 )
 SCOUT_L = changed(SCOUT, backbone="efficientnet_lite0.ra_in1k", depth_stride=32, width=64)
 SCOUTS = {"scout": SCOUT, "scout-l": SCOUT_L}

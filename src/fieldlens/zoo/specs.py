@@ -154,6 +154,8 @@ class Augmentation:
     quarter_turns: bool = False
     flip_horizontal: bool = True
     flip_vertical: bool = False
+    symmetry: Literal["auto", "full", "mirror", "turns", "none"] = "full"
+    """Which of `flip_horizontal` and the harder crops' turns leave every class what it is."""
     visible_share: float = _between(0.25, 0, 0.99)
     """An object that shows less of itself loses its label."""
     multi_scale: tuple[float, ...] = _between((1.0, 1.0), 0.1, 4, length=2)
