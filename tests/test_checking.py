@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import cv2
@@ -12,9 +13,12 @@ from builders import LINE, detections, lay_out, read_csv, sample, voc, write, wr
 from PIL import Image
 
 import fieldlens
+from fieldlens import InputError
 from fieldlens.augment.library import Library
 from fieldlens.core.plan import Sizes
 from fieldlens.datasets import read_dataset
+from fieldlens.datasets.dataset import SPLITS
+from fieldlens.datasets.preparing import prepare_data
 from fieldlens.datasets.sources import links_across
 from fieldlens.evaluation import score
 
@@ -125,6 +129,44 @@ def test_check_finds_overlapping_tiles_and_split_mends_them(cli, tiles, tmp_path
     assert cli("check", tmp_path / "new", "--out", tmp_path)[0] == 0
 
 
+def name_links(folder, pictures):
+    """The pairs that are accused by name, with every third picture on the other side."""
+    paths = [save(folder / f"{name}.jpg", picture) for name, picture in pictures.items()]
+    links = links_across(paths, [number % 3 == 0 for number in range(len(paths))]).links
+    return [(paths[a].stem, paths[b].stem) for a, b, evidence in links if evidence == "name"]
+
+
+@pytest.mark.parametrize("pattern", ["tile_{}_{}", "field{}_{}", "DSC_135{}_{}", "plot{}_t{}"])
+def test_names_alone_accuse_no_unrelated_pictures(tmp_path, pattern):
+    pictures = {pattern.format(*divmod(n, 4)): foliage(n, (96, 96)) for n in range(12)}
+    assert name_links(tmp_path, pictures) == []
+
+
+def cut(whole, side=160):
+    corners = product(*(range(0, length, side) for length in whole.shape[:2]))
+    return {(y, x): whole[y : y + side, x : x + side] for y, x in corners}
+
+
+def test_tiles_that_only_touch_leak_when_they_are_named_as_one_photo(tmp_path):
+    pictures = {
+        f"DSC_135{photo}_{number}": tile
+        for photo in range(3)
+        for number, tile in enumerate(cut(foliage(photo, (480, 160))).values())
+    }
+    assert name_links(tmp_path, pictures) == [
+        (f"DSC_135{photo}_0", f"DSC_135{photo}_{tile}") for photo in range(3) for tile in (1, 2)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "step"), [("ortho_{}_{}", 160), ("r{}_c{}", 160), ("tile_{}_{}", 1), ("a_{}_{}", 1)]
+)
+def test_the_rows_of_a_mosaic_are_not_photos(tmp_path, pattern, step):
+    tiles = cut(foliage(0, (480, 480))).items()
+    pictures = {pattern.format(y // step, x // step): tile for (y, x), tile in tiles}
+    assert name_links(tmp_path, pictures) == []
+
+
 QUICK = "--steps", 1, "--set", "backbone_weights=random", "--batch", 2
 
 
@@ -182,6 +224,77 @@ def test_check_lists_every_problem_and_changes_nothing(cli, tmp_path):
         3 + 4,
     )
     assert {path: path.read_bytes() for path in data.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"a.jpg": None, "a.txt": LINE}, "two different images"),
+        ({"a.jpg": None, "a.txt": LINE, "b.jpg": None, "b.txt": ""}, "two different images"),
+        ({"a.jpg": None, "a.txt": "", "b.jpg": None, "b.txt": ""}, "no labelled objects"),
+        ({"a.jpg": None, "a.xml": voc(), "b.jpg": None, "b.xml": voc("fig")}, "no other has"),
+        ({"a.jpg": None, "a.xml": voc(box=[5, 5, 5, 9])}, "no labelled objects"),
+        ({"val/a.jpg": None, "val/a.txt": LINE}, "no labelled training images"),
+    ],
+)
+def test_check_refuses_what_train_does_in_the_same_words(cli, tmp_path, files, cause):
+    data = lay_out(tmp_path / "data", files)
+    status, output, _ = cli("check", data, "--out", tmp_path)
+    assert (status, cause in output) == (1, True)
+    with pytest.raises(InputError, match=cause):
+        fieldlens.train(data, tmp_path / "run", steps=1)
+
+
+def test_check_and_train_name_a_class_with_no_training_box(cli, tmp_path, caplog):
+    files = {"train/a.jpg": None, "train/a.xml": voc(), "val/b.jpg": None, "val/b.xml": voc("scab")}
+    data = lay_out(tmp_path / "data", files)
+    prepare_data(data, None)
+    assert "scab has no training box" in caplog.text
+    status, output, _ = cli("check", data, "--out", tmp_path)
+    assert (status, "scab has no training box" in output) == (1, True)
+
+
+def test_a_class_that_is_only_listed_is_no_fault(tmp_path):
+    files = {"a.jpg": None, "a.txt": LINE, "b.jpg": None, "b.txt": LINE, "classes.txt": "pear\nfig"}
+    result = fieldlens.check(lay_out(tmp_path / "data", files), out=tmp_path)
+    (doubt,) = result.dataset.problems
+    assert (result.has_faults, doubt.detail) == (False, "fig has no training box")
+
+
+@pytest.fixture
+def half_labelled(tmp_path):
+    """Of the five images in each of val and test, two have no label file."""
+    files = {f"{split}/{split}{n}.jpg": None for split in SPLITS for n in range(5)}
+    bare = "val3", "val4", "test3", "test4"
+    labels = {name.replace(".jpg", ".txt"): LINE for name in files if Path(name).stem not in bare}
+    return lay_out(tmp_path / "data", files | labels)
+
+
+def test_no_command_scores_unlabelled_images_as_empty(half_labelled, tmp_path):
+    result = fieldlens.check(half_labelled, out=tmp_path)
+    assert [problem.kind for problem in result.dataset.problems] == ["unlabelled"] * 4
+    assert len(prepare_data(half_labelled, None).val) == 3
+    scored = fieldlens.evaluate(half_labelled, predictions=write(tmp_path / "none.json", "[]"))
+    assert scored.as_json()["images"] == 3
+
+
+def test_a_resumed_run_keeps_the_validation_images_that_it_began_with(half_labelled):
+    stored = [f"val/val{n}.jpg" for n in range(5)]
+    resumed = prepare_data(half_labelled, None, held_out=stored)
+    lay_out(half_labelled, {"val/val3.txt": "", "val/val4.txt": ""})
+    assert resumed.digest() == prepare_data(half_labelled, None).digest()
+
+
+def test_check_replaces_its_own_sheet_and_no_other_file(cli, half_labelled, tmp_path):
+    sheet = fieldlens.check(half_labelled, out=tmp_path / "sheet.html").sheet
+    (half_labelled / "val/val4.jpg").unlink()
+    fieldlens.check(half_labelled, out=sheet)
+    assert "val4.jpg" not in sheet.read_text(encoding="utf-8")
+    own = write(tmp_path / "check.html", "<title>My notes</title>")
+    for out in (own, tmp_path):
+        status, _, messages = cli("check", half_labelled, "--out", out)
+        assert (status, "choose another --out" in messages) == (2, True)
+    assert own.read_text() == "<title>My notes</title>"
 
 
 def test_check_tells_sizes_and_what_train_then_chooses(orchard, tmp_path):

@@ -54,6 +54,12 @@ def test_a_guess_keeps_small_groups_together_and_never_a_whole_crop():
     assert (len(set(likely_sources(padded))), len(set(likely_sources(crops)))) == (20, 80)
 
 
+def test_long_numbered_series_are_not_one_photo_each():
+    series = [f"field{field}_{number}" for field in range(3) for number in range(60)]
+    tiles = [f"DSC_100{photo}_{number}" for photo in range(3) for number in range(60)]
+    assert (len(set(likely_sources(series))), len(set(likely_sources(tiles)))) == (180, 3)
+
+
 @settings(max_examples=25)
 @given(st.integers(0, 10**6))
 def test_dealing_keeps_groups_whole_and_classes_in_proportion(seed):

@@ -18,7 +18,7 @@ from fieldlens.evaluation.evaluator import detect_samples, with_classes_of
 from fieldlens.inspection.doubts import doubtful_boxes
 from fieldlens.inspection.findings import Check, Leak
 from fieldlens.inspection.plan import describe_plan
-from fieldlens.inspection.sheet import draw_sheet
+from fieldlens.inspection.sheet import draw_sheet, require_replaceable
 from fieldlens.inspection.suspects import Suspect, suspect
 from fieldlens.runtime import Model, load
 
@@ -87,6 +87,7 @@ def _sheet_path(out: PathLike | None, layout: Layout) -> Path | None:
         return None
     path = Path(out) if Path(out).suffix.lower() in (".html", ".htm") else Path(out, "check.html")
     layout.keep_out(path)
+    require_replaceable(path)
     return path
 
 

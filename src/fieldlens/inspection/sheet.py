@@ -9,6 +9,7 @@ import numpy as np
 from fieldlens.core.arrays import Boxes
 from fieldlens.core.boxes import rescale
 from fieldlens.core.drawing import Colour, class_colour, draw_boxes, shrunk_to
+from fieldlens.core.errors import InputError
 from fieldlens.core.images import PhotoFile, encode_jpeg
 from fieldlens.core.pages import render
 from fieldlens.core.parallel import map_ahead, usable_cores
@@ -16,6 +17,7 @@ from fieldlens.datasets.problems import DOUBTS, FAULTS, by_kind
 from fieldlens.inspection.findings import Check
 
 _SIDE, _SAMPLED, _SHOWN, _LISTED = 480, 36, 12, 100
+_TITLE_END, _HEAD_BYTES = " · fieldlens check</title>".encode(), 4096
 _WHITE, _YELLOW = (255, 255, 255), (255, 230, 0)
 
 
@@ -23,6 +25,16 @@ class _Shot(NamedTuple):
     name: str
     note: str = ""
     marked: Sequence[tuple[Boxes, Colour]] = ()
+
+
+def require_replaceable(path: Path) -> None:
+    """Refuse a path that holds anything but an earlier sheet, which its title gives away."""
+    if path.is_file():
+        with path.open("rb") as file:
+            if _TITLE_END in file.read(_HEAD_BYTES):
+                return
+    if path.exists():
+        raise InputError(f"{path}: is not a sheet that `check` wrote; choose another --out")
 
 
 def draw_sheet(check: Check, title: str, paths: Mapping[str, Path]) -> str:

@@ -16,9 +16,12 @@ from fieldlens.core.progress import progress_bar
 from fieldlens.datasets.sources.alignment import compare
 from fieldlens.datasets.sources.candidates import Entries, index_entries, likely_pairs
 from fieldlens.datasets.sources.names import are_near_frames, likely_sources, sure_sources
-from fieldlens.datasets.sources.signature import Signature, signature_of
+from fieldlens.datasets.sources.seams import any_adjoin
+from fieldlens.datasets.sources.signature import Rim, Signature, signature_of
 
 _MOST_LINKS_BY_KEY = 12
+_LEAST_BORNE_OUT = 0.2
+"""The share of photos whose pictures must agree with their names, for names to be evidence."""
 
 
 class Link(NamedTuple):
@@ -40,8 +43,10 @@ class Survey(NamedTuple):
 
 def links_across(paths: Sequence[Path], sides: Sequence[Hashable]) -> Survey:
     """Pairs on different sides that share a source, each with its strongest evidence."""
-    survey = _survey(paths, sides)
-    by_name = _sharing(sure_sources([path.stem for path in paths]), sides, "name")
+    survey, rims = _survey(paths, sides)
+    sources = sure_sources([path.stem for path in paths])
+    is_trusted = _are_borne_out(sources, sides, survey.links, rims)
+    by_name = _sharing(sources, sides, "name") if is_trusted else ()
     links = {link[:2]: link for link in survey.links if not link.is_leak}
     links |= {link[:2]: link for link in [*by_name, *survey.links] if link.is_leak}
     return Survey(sorted(links.values()), survey.damaged)
@@ -61,7 +66,7 @@ def source_groups(paths: Sequence[Path], *, join_retakes: bool = True) -> list[l
             name = leaders[name]
         return name
 
-    for first, second, evidence in _survey(paths, names).links:
+    for first, second, evidence in _survey(paths, names)[0].links:
         if join_retakes or evidence not in ("frame", "retake"):
             leaders[leader_of(names[second])] = leader_of(names[first])
     groups = defaultdict(list)
@@ -70,13 +75,34 @@ def source_groups(paths: Sequence[Path], *, join_retakes: bool = True) -> list[l
     return list(groups.values())
 
 
-def _survey(paths: Sequence[Path], sides: Sequence[Hashable]) -> Survey:
+def _are_borne_out(
+    sources: Sequence[str], sides: Sequence[Hashable], links: Sequence[Link], rims: dict[int, Rim]
+) -> bool:
+    """Whether images that are named as one photo often do overlap, or meet edge to edge.
+
+    The naming is judged as a whole, since a few tiles that were kept of a photo need not touch.
+    """
+    members = defaultdict(list)
+    for index in rims:
+        members[sources[index]].append(index)
+    split = {source for source, own in members.items() if len({sides[i] for i in own}) > 1}
+    overlapping = {sources[a] for a, b, why in links if why == "copy" and sources[a] == sources[b]}
+    joined = [
+        source in overlapping or any_adjoin([rims[index] for index in members[source]])
+        for source in split
+    ]
+    return any(joined) and sum(joined) >= _LEAST_BORNE_OUT * len(joined)
+
+
+def _survey(paths: Sequence[Path], sides: Sequence[Hashable]) -> tuple[Survey, dict[int, Rim]]:
     stamps = tuple(path.stat().st_mtime_ns if path.exists() else 0 for path in paths)
     return _survey_once(tuple(paths), tuple(sides), stamps)
 
 
 @lru_cache(maxsize=4)  # a study asks the same of every run
-def _survey_once(paths: tuple[Path, ...], sides: tuple[Hashable, ...], _: object) -> Survey:
+def _survey_once(
+    paths: tuple[Path, ...], sides: tuple[Hashable, ...], _: object
+) -> tuple[Survey, dict[int, Rim]]:
     identities: list[str] = []
     signatures: dict[int, Signature] = {}
     entries, damaged = [], {}
@@ -103,7 +129,8 @@ def _survey_once(paths: tuple[Path, ...], sides: tuple[Hashable, ...], _: object
         if verdict:
             is_frame = verdict == "retake" and are_near_frames(paths[a].stem, paths[b].stem)
             links[a, b] = Link(a, b, "frame" if is_frame else verdict)
-    return Survey(list(links.values()), damaged)
+    rims = {index: signature.rim for index, signature in signatures.items()}
+    return Survey(list(links.values()), damaged), rims
 
 
 def _look_at(path: Path) -> tuple[str, tuple[Signature, Entries] | InputError]:

@@ -2,31 +2,47 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 
 Words = tuple[str, ...]
 
 _ROBOFLOW_TAIL = re.compile(r"_[a-z]+\.rf\.[0-9a-f]+$", re.IGNORECASE)
 _DATE = re.compile(r"(.*_)?(19|20)\d\d_?[01]\d_?[0-3]\d")
+_ROW = re.compile(r"\d\d?|(r|row|c|col|x|y|tile|patch|chip)\d+", re.IGNORECASE)
 _LARGEST_GUESSED_SHARE = 0.1
+_FEW_TILES, _MOST_TILES = 16, 150
 _NEAR_FRAMES = 30
 
 
 def likely_sources(stems: Sequence[str]) -> list[str]:
     """For keeping images together, where a wrong guess costs little unless it joins very many."""
-    guessed = _sources(stems, only_sure=False)
-    sizes, largest = Counter(guessed), _LARGEST_GUESSED_SHARE * len(stems)
-    pairs = zip(guessed, _sources(stems, only_sure=True), strict=True)
-    return [guess if sizes[guess] <= largest else sure for guess, sure in pairs]
+    guessed, sure = _sources(stems, only_sure=False), _sources(stems, only_sure=True)
+    guessed_sizes, sure_sizes = Counter(guessed), Counter(sure)
+    largest = _LARGEST_GUESSED_SHARE * len(stems)
+
+    def likeliest(stem: str, guess: str, source: str) -> str:
+        if guessed_sizes[guess] <= largest:
+            return guess
+        # A camera's counter names one photo, where `field2` more likely names a series of them.
+        most = _MOST_TILES if re.search(r"\d{3}", source) else _FEW_TILES
+        return source if sure_sizes[source] <= max(most, largest) else _ROBOFLOW_TAIL.sub("", stem)
+
+    return list(map(likeliest, stems, guessed, sure))
 
 
 def sure_sources(stems: Sequence[str]) -> list[str]:
-    """For saying that images leak. Equal names prove nothing: each folder may count from 1."""
+    """The photos that names claim for tiles and copies, which the pictures must then bear out.
+
+    Equal names claim nothing, since each folder may count from 1. Nor do the tiles of a mosaic,
+    which is many photos.
+    """
     sources = _sources(stems, only_sure=True)
     forms = defaultdict(set)
     for source, stem in zip(sources, stems, strict=True):
         forms[source].add(stem)
-    return [source if len(forms[source]) > 1 else f"/{n}" for n, source in enumerate(sources)]
+    photos = {source for source, names in forms.items() if 1 < len(names) <= _MOST_TILES}
+    photos -= _grid_rows(forms)
+    return [source if source in photos else f"/{n}" for n, source in enumerate(sources)]
 
 
 def are_near_frames(first: str, second: str) -> bool:
@@ -37,12 +53,33 @@ def are_near_frames(first: str, second: str) -> bool:
     return bool(a and b and a[1] == b[1] and abs(int(a[2]) - int(b[2])) <= _NEAR_FRAMES)
 
 
+def _grid_rows(forms: Mapping[str, Set[str]]) -> set[str]:
+    """The sources that are one row among others, as `ortho_3` is for the tile `ortho_3_7`."""
+    # Pixel offsets, as in `ortho_640_0` and `ortho_0_640`, are the same numbers both ways.
+    columns = {
+        _words(stem)[-1]
+        for source, stems in forms.items()
+        for stem in stems
+        if "_".join(_words(stem)) != source
+    }
+    rows = defaultdict(set)
+    for source in forms:
+        mosaic, _, last = source.rpartition("_")
+        if _ROW.fullmatch(last) or last in columns:
+            rows[mosaic].add(source)
+    return {source for own in rows.values() if len(own) > 1 for source in own}
+
+
+def _words(stem: str) -> Words:
+    return tuple(re.split(r"[\s_-]+", _ROBOFLOW_TAIL.sub("", stem)))
+
+
 def _sources(stems: Sequence[str], only_sure: bool) -> list[str]:
     """An ending marks a tile or a copy when it recurs after different beginnings.
 
     `_3` does in `DSC_1352_3` and `DSC_1353_3`; the counters of `IMG_0001` and `IMG_0002` do not.
     """
-    words = [tuple(re.split(r"[\s_-]+", _ROBOFLOW_TAIL.sub("", stem))) for stem in stems]
+    words = [_words(stem) for stem in stems]
     beginnings: defaultdict[Words, set[Words]] = defaultdict(set)
     for name in words:
         for cut in range(1, len(name)):

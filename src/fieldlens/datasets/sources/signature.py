@@ -29,6 +29,9 @@ _FAINTEST = 0.15
 _LEAST_ROUND = 0.14
 PATTERN_LENGTH = len(_ACROSS)
 
+Rim = tuple[Pixels, ...]
+"""A picture's outermost pixels, in grey: at the left, right, top and bottom."""
+
 
 class Signature(NamedTuple):
     places: Floats
@@ -37,6 +40,7 @@ class Signature(NamedTuple):
     """`int8[N, PATTERN_LENGTH]`, each of length 127."""
     thumbnail: Pixels
     """Grey."""
+    rim: Rim
 
 
 def signature_of(photo: Photo) -> Signature:
@@ -49,8 +53,9 @@ def signature_of(photo: Photo) -> Signature:
         places.append((spots + 0.5) * np.divide(size, size_of(smaller)))
         patterns.append(around)
     thumbnail = resize(grey, _scaled(size, 1 / THUMBNAIL_SHRINK))
+    rim = tuple(line.copy() for line in (grey[:, 0], grey[:, -1], grey[0], grey[-1]))
     return Signature(
-        np.vstack(places).astype(np.float16), as_patterns(np.vstack(patterns)), thumbnail
+        np.vstack(places).astype(np.float16), as_patterns(np.vstack(patterns)), thumbnail, rim
     )
 
 
