@@ -3,11 +3,11 @@ from unittest import mock
 import numpy as np
 import pytest
 from builders import sample, write_image
-from hypothesis import given, settings
+from hypothesis import example, given, reject, settings
 from hypothesis import strategies as st
 
 from fieldlens import InputError
-from fieldlens.datasets.holdout import hold_out
+from fieldlens.datasets.holdout import hold_out, require_spare_image
 from fieldlens.datasets.sources.names import likely_sources, sure_sources
 from fieldlens.datasets.splitting import deal
 
@@ -139,3 +139,18 @@ def test_the_hold_out_is_near_a_tenth_whatever_the_sizes_of_the_sources(sizes):
         train, val, _ = hold_out(samples, 0.1, at_most=100)
     assert len(train) + len(val) == len(samples)
     assert 0.04 <= len(val) / len(samples) <= 0.3
+
+
+@example([[1], [2, 1], [], [0, 1]])
+@given(st.lists(st.lists(st.integers(0, 3), max_size=3), min_size=1, max_size=7))
+def test_whatever_is_not_refused_gets_objects_to_score_and_learns_every_class(labels):
+    samples = [sample([[0, 0, 9, 9]] * len(ids), ids) for ids in labels]
+    try:
+        require_spare_image(samples)
+    except InputError:
+        reject()
+    one_source = [list(range(len(labels)))]
+    with mock.patch("fieldlens.datasets.holdout.source_groups", return_value=one_source):
+        train, val, _ = hold_out(samples, 0.1, at_most=100)
+    assert any(len(one.boxes) for one in val)
+    assert {n for one in train for n in one.class_ids} == {n for ids in labels for n in ids}

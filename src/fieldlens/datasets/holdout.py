@@ -44,21 +44,23 @@ def hold_out(
     most = max(1.5 * wanted, _LARGEST_SHARE * len(samples))
     paths = [sample.path for sample in samples]
     sources = source_groups(paths)
-    known = {
-        i for g in sources if learnt and any(samples[n].fingerprint in learnt for n in g) for i in g
-    }
+    known: set[int] = set()
+    for group in sources if learnt else ():
+        if any(samples[index].fingerprint in learnt for index in group):
+            known.update(group)
 
+    groupings = _groupings(paths, sources, wanted, most)
+    dealt = (_deal_off(samples, groups, wanted, known) for groups in groupings)
     options = []
-    for groups in _groupings(paths, sources, wanted, most):
-        is_held = _deal_off(samples, groups, wanted, known)
-        if is_held is not None and is_held.sum() <= most:
-            options.append(is_held)
-            # A few photos that the starting weights never saw are worth more than many they did.
-            is_unseen = bool(known) and not is_held[list(known)].any()
-            if is_held.sum() >= wanted / 2 or is_unseen:
-                break
+    for is_held in (option for option in dealt if option is not None):
+        options.append(is_held)
+        # A few photos that the starting weights never saw are worth more than many that they did.
+        is_unseen = bool(known) and not is_held[list(known)].any()
+        least = 1 if is_unseen else wanted / 2
+        if least <= is_held.sum() <= most:
+            break
     else:
-        is_held = max(options, key=np.count_nonzero)
+        is_held = min(options, key=lambda option: abs(int(option.sum()) - wanted))
 
     if is_held[list(known)].any():
         log.warning("the starting weights know the held-out photos, so validation will flatter")

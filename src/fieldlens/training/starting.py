@@ -79,13 +79,12 @@ def settle_backbone(spec: Spec, start: Start | None, insists: bool) -> tuple[Spe
 
 def starting_network(
     spec: Architecture,
-    names: Sequence[str] | int,
+    names: Sequence[str],
     seed: int,
     backbone_file: Path | None,
     start: Start | None,
 ) -> DetectorNetwork:
     """A network for the classes `names`, with whatever the file and `start` give it."""
-    names = [str(number) for number in range(names)] if isinstance(names, int) else names
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
         network = DetectorNetwork(spec, len(names), backbone_file)
