@@ -117,8 +117,10 @@ class OutputFolder:
 
     def write(self, name: str, content: bytes) -> None:
         """Write a file that appears at once, and whole."""
+        self.claim([name])
         self.draft(name).write_bytes(content)
-        self.publish(name)
+        self._record(name, Checksum.of(self.drafts / name))
+        self._move_in(name)
 
     def in_place(self, name: str) -> Path:
         """Where to write a file that must be readable, or survive a kill, while the job goes on."""
@@ -156,8 +158,7 @@ class OutputFolder:
         # Only now, so that a full disk shows none of them. Indexes come after their folders.
         names.sort(key=lambda one: "/" not in one)
         for entry in dict.fromkeys(self._entry(one, name) for one in names):
-            make_folder((self.path / entry).parent)
-            (self.drafts / entry).replace(self.path / entry)
+            self._move_in(entry)
 
     def disown(self) -> None:
         """End the job with no manifest, so that no later one replaces its files."""
@@ -179,6 +180,10 @@ class OutputFolder:
             if len(folder) >= len(within) and not (self.path / folder).exists():
                 return folder
         return name
+
+    def _move_in(self, name: str) -> None:
+        make_folder((self.path / name).parent)
+        (self.drafts / name).replace(self.path / name)
 
     def _record(self, name: str, checksum: Checksum) -> None:
         self._begin()

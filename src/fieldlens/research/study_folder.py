@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fieldlens.core.errors import InputError
+from fieldlens.core.files import write_atomically
 from fieldlens.core.output_folder import OutputFolder
 from fieldlens.core.stored import dump_versioned, parse_versioned
 from fieldlens.research.publishing import SEEDS, result_names
@@ -47,7 +48,8 @@ def claim_study(output: OutputFolder, record: Mapping[str, Any]) -> None:
 
 def begin_study(output: OutputFolder, record: dict[str, Any]) -> None:
     if not (output.path / RECORD).exists():
-        output.write(RECORD, dump_versioned(FORMAT_VERSION, record, indent=1).encode())
+        write_atomically(output.draft(RECORD), dump_versioned(FORMAT_VERSION, record, indent=1))
+        output.publish(RECORD)
 
 
 def _read(folder: Path) -> dict[str, Any]:
