@@ -123,9 +123,10 @@ def test_the_base_install_evaluates_and_says_how_to_train(fresh, run, orchard, t
 
 
 def test_an_int8_export_sends_nothing(fresh, run, tmp_path):
-    result = fresh("export", run.path, "--format=openvino", "--int8", "--out", tmp_path / "out")
+    command = "export", run.path, "--format=openvino", "--int8", "--out", tmp_path / "out"
+    result = fresh(*command, absent=["torch"])
     assert "AP50-95" in result.stdout + result.stderr
-    assert not result.imported & {"openvino_telemetry", "torch"}
+    assert "openvino_telemetry" not in result.imported
 
 
 def test_weights_come_from_a_mirror_once_and_then_nothing_is_sent(fresh, hub, orchard, tmp_path):
