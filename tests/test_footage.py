@@ -257,10 +257,12 @@ def test_a_weed_keeps_its_id(tmp_path):
     (tmp_path / "pass").mkdir()
     for number, frame in enumerate(frames):
         Image.fromarray(frame).save(tmp_path / f"pass/{number}.png")
-    fieldlens.weeds(tmp_path / "pass", find_discs, tmp_path, frames=True, on_line=lines.append)
+    options = {"frames": True, "fallow": True, "on_line": lines.append}
+    fieldlens.weeds(tmp_path / "pass", find_discs, tmp_path, **options)
     ids = [[weed["track"] for weed in json.loads(line)["weeds"]] for line in lines]
     assert (ids[0], ids[len(ids) // 2], ids[-1]) == ([1, 2], [3], [1, 2])
-    assert [found.ids.tolist() for found in fieldlens.WeedMapper(find_discs).video(frames)] == ids
+    mapper = fieldlens.WeedMapper(find_discs, fallow=True)
+    assert [found.ids.tolist() for found in mapper.video(frames)] == ids
 
 
 @pytest.fixture

@@ -301,9 +301,9 @@ def test_weeds_on_a_mosaic_are_those_of_the_whole_picture(tmp_path):
     for centre in centres:
         cv2.circle(image, centre, 10, LEAF, -1)
     image[760:860, 200:1100] = LEAF
-    whole = fieldlens.WeedMapper(lambda _: detections([]))(image)
+    whole = fieldlens.WeedMapper(lambda _: detections([]), fallow=True)(image)
     path = write_mosaic(tmp_path / "a.tif", image)
-    fieldlens.weeds(path, lambda _: detections([]), tmp_path / "out")
+    fieldlens.weeds(path, lambda _: detections([]), tmp_path / "out", fallow=True)
 
     rows = read_csv(tmp_path / "out/weeds.csv")
     small = [(round(float(r["x"])), round(float(r["y"]))) for r in rows if float(r["y"]) < 720]

@@ -58,7 +58,14 @@ def test_pieces_are_measured_as_opencv_does(seed, height, width, density):
     seeds = mask & (rng.random(mask.shape) < 0.2)
     (x1, x2), (y1, y2) = (np.sort(rng.integers(0, side + 1, 2)) for side in (width, height))
     inside = np.bincount(labels[y1:y2, x1:x2].ravel(), minlength=pieces.count)
-    assert pieces.areas_within(np.array([x1, y1, x2, y2]))[1:].tolist() == inside[1:].tolist()
+    within = zip(*pieces.areas_within(np.array([x1, y1, x2, y2])), strict=True)
+    assert dict(within) == {label: area for label, area in enumerate(inside) if label and area}
+    heights = rng.integers(0, 3, mask.shape, np.uint8)
+    for label, (x, y) in enumerate(pieces.peaks(heights)[1:], 1):
+        tops = np.argwhere((labels == label) & (heights == heights[labels == label].max()))[:, ::-1]
+        assert [x, y] in tops.tolist()
+        nearest = np.hypot(*(tops - centroids[label]).T).min()
+        assert math.dist((x, y), centroids[label]) == pytest.approx(nearest)
     parts = Pieces(seeds)
     assert np.array_equal(parts.parents_among(pieces)[parts.labels], labels * seeds)
     pieces.fill(mask, ~pieces.touching(seeds), 0)
@@ -115,17 +122,17 @@ def test_a_target_lies_on_its_weed_with_its_distance_to_the_crop():
     assert (x, y) == pytest.approx((314.5, 29.5), abs=2)
     assert (found.mask[ring_y, ring_x], found.mask[170, 320]) == (1, 0)
     assert found.crop_distances[0] == pytest.approx(math.hypot(x - 150, y - 120) - 49, abs=1.5)
-    assert WeedMapper(finds())(bed()[0]).crop_distances.tolist() == [math.inf] * 3
+    assert WeedMapper(finds(), fallow=True)(bed()[0]).crop_distances.tolist() == [math.inf] * 3
     assert WeedMapper(finds([340, 0, 380, 60]))(bed()[0]).crop_distances[0] == 340 - x
 
 
 def test_a_leaf_past_its_box_is_crop_and_a_mat_of_weeds_is_not():
     image, _ = bed()
     image[113:127, 195:250] = CABBAGE
-    image[110:130, :105] = LEAF
+    image[110:130, 10:105] = LEAF
     ours, papers = (WeedMapper(finds(BOX), method=m)(image).mask for m in ("seeded", "paper"))
     assert (ours[120, 240], papers[120, 240]) == (2, 1)
-    assert (ours[120, 98], ours[120, 90]) == (2, 1)
+    assert (ours[120, 98], ours[120, 90]) == (3, 1)  # spared in the margin, but not as crop
 
 
 def stub_model(names, score):
@@ -144,7 +151,7 @@ def test_a_doubtful_crop_is_spared_and_a_weed_class_is_not():
         return mask[120, 150], mask[30, 315]
 
     assert classes() == (2, 1)
-    assert classes(method="paper") == classes(conf=0.5) == (1, 1)
+    assert (classes(method="paper"), classes(conf=0.5)) == ((1, 1), (3, 3))
     assert classes(crop=["grass weed"]) == (1, 2)
     with pytest.raises(InputError, match="choose from cabbage, grass weed"):
         classes(crop="kale")
@@ -156,7 +163,7 @@ def test_a_video_spares_a_crop_through_missed_frames_as_the_ground_moves():
     frames = [field[:, 12 * n : 12 * n + 400] for n in range(20)]
     answers = iter([[320, 90, 381, 151]] + [[]] * 19)
     maps = list(WeedMapper(lambda _: detections(next(answers))).video(frames))
-    assert [len(found) for found in maps] == [0] * 16 + [1] * 4
+    assert [len(found) for found in maps] == [0] * 20
     assert maps[15].crops.xyxy[0] == pytest.approx([140, 90, 201, 151], abs=6)
 
 
@@ -226,7 +233,7 @@ def test_a_video_gives_a_line_a_frame_and_is_reported_if_cut_short(cli, run, tmp
         [],
         [[0] * 4],
     )
-    assert lines[0]["weed_cover"] + lines[0]["crop_cover"] > 0.09
+    assert sum(lines[0][f"{kind}_cover"] for kind in ("weed", "crop", "unknown")) > 0.09
     assert len(list(tmp_path.glob("out/masks/pass.avi/*.png"))) == 30
     assert (
         cv2.VideoCapture(tmp_path / "out/pictures/pass.avi.mp4").get(cv2.CAP_PROP_FRAME_COUNT) == 30
@@ -273,7 +280,7 @@ def test_masks_of_the_crop_alone_give_only_what_they_can(labelled):
     folder, truth = labelled
     (folder / "masks").rename(folder / "crop-masks")
     Image.fromarray(np.uint8(255 * (truth == 2))).save(folder / "crop-masks/a.png")
-    scores = fieldlens.evaluate_weeds(folder, finds()).methods["seeded"]
+    scores = fieldlens.evaluate_weeds(folder, finds(), fallow=True).methods["seeded"]
     assert (scores["weed_iou"], scores["crop_as_weed"]) == (None, pytest.approx(1, abs=0.005))
     (folder / "crop-masks").rename(folder / "masks")
     with pytest.raises(InputError, match=r"a\.png: has the value 255"):

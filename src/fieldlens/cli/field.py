@@ -22,7 +22,7 @@ app = typer.Typer()
 # Not paths, which would lose the double slash of an address.
 Sources = Annotated[
     list[str],
-    Argument(help="Images, folders to search, videos, GeoTIFFs, a camera's number or a stream."),
+    Argument(help="Images, videos, GeoTIFFs, folders of them, a camera's number or a stream."),
 ]
 Out = Annotated[Path, Option(help="The folder for the results; the same command resumes.")]
 Pictures = Annotated[bool | None, Option(help="Draw on copies; the default, unless live.")]
@@ -131,6 +131,9 @@ def weeds(
     scale: options.Scale = None,
     margin: Annotated[float | None, Option(help="Spared around a crop, as a share of it.")] = None,
     min_area: Annotated[float | None, Option(help="The smallest weed, in pixels.")] = None,
+    fallow: Annotated[
+        bool, Option("--fallow", help="Nothing is sown: weed where no crop is recognised too.")
+    ] = False,
     mm_per_px: Annotated[float | None, Option(help="The ground scale, for millimetres.")] = None,
     nozzles: Annotated[int | None, Option(help="Columns of a spray grid.")] = None,
     rows: Annotated[int, Option(help="Its rows.")] = 1,
@@ -141,7 +144,9 @@ def weeds(
     cell: Cell = 1.0,
     jsonl: Jsonl = False,
 ) -> None:
-    """Map everything green that is not the crop."""
+    """Map the vegetation that is surely not the crop."""
+    from fieldlens.field.weeds.recognition import NO_CROP, OTHER_CROP
+
     with options.resumable(_AGAIN), _stoppable():
         batch = fieldlens.weeds(
             sources,
@@ -153,6 +158,7 @@ def weeds(
             scale=scale,
             margin=margin,
             min_area=min_area,
+            fallow=fallow,
             mm_per_px=mm_per_px,
             nozzles=nozzles,
             rows=rows,
@@ -164,12 +170,16 @@ def weeds(
             on_line=partial(print, flush=True) if jsonl else None,
         )
     unread = f" ({len(batch.unreadable)} files could not be read whole)" if batch.unreadable else ""
-    cover = batch.cover_sum / max(1, batch.images)
-    print(
-        f"images:  {batch.images}{unread}\nweeds:   {batch.weeds}, covering {cover:.1%}\n"
-        f"no crop: {batch.without_crop} images, where every plant counts as weed\nresults: {out}",
-        file=sys.stderr if jsonl else sys.stdout,
-    )
+    images = max(1, batch.images)
+    lines = [
+        f"images:  {batch.images}{unread}",
+        f"weeds:   {batch.cover_sum / images:.1%} of the ground, in {batch.weeds} targets",
+        f"unknown: {batch.unknown_cover_sum / images:.1%} of the ground, which is not sprayed",
+        *(f"         {reason}: {count} images" for reason, count in batch.unknown.most_common()),
+    ]
+    if not batch.weeds and not fallow and batch.unknown.keys() & {NO_CROP, OTHER_CROP}:
+        lines.append("         use a model of this crop, or --fallow where nothing is sown")
+    print(*lines, f"results: {out}", sep="\n", file=sys.stderr if jsonl else sys.stdout)
     raise typer.Exit(1 if batch.unreadable else 0)
 
 
@@ -180,8 +190,10 @@ def _listed(counts: Mapping[str, int]) -> str:
 @contextmanager
 def _stoppable() -> Iterator[None]:
     """A service manager's stop ends the job as Ctrl-C does, with its files whole."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    stops = [getattr(signal, name) for name in ("SIGTERM", "SIGBREAK") if hasattr(signal, name)]
+    before = {stop: signal.signal(stop, signal.default_int_handler) for stop in stops}
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        for stop, handler in before.items():
+            signal.signal(stop, handler)

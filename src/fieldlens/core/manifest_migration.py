@@ -1,4 +1,4 @@
-"""What `detect`, `weeds` and `count` wrote up to version 0.4.0, which kept no manifest.
+"""What `detect`, `weeds`, `count` and `explain` wrote up to version 0.4.0, which kept no manifest.
 
 Such a file is known by how it begins, and by not having been saved since its job ended.
 """
@@ -44,6 +44,8 @@ _WEED = 1
 
 
 def unlisted_files(folder: Path, command: str) -> list[str]:
+    if command == "explain":
+        return [path.name for path in folder.glob("*.heat.jpg") if _is_drawn(path)]
     if command not in _MAIN_FILES or not (folder / _MAIN_FILES[command]).exists():
         return []
     journal = list(folder.glob(f"{JOURNAL}*"))

@@ -26,8 +26,9 @@ from fieldlens.evaluation.evaluator import choose_split
 from fieldlens.field.weeds import WeedMap, WeedMapper
 from fieldlens.field.weeds.mapper import SPECK_SHARE
 from fieldlens.field.weeds.pieces import Pieces
+from fieldlens.field.weeds.unknown import is_at_edge
 from fieldlens.field.weeds.vegetation import DEFAULT_METHOD, METHODS
-from fieldlens.field.weeds.weed_map import CROP, SOIL, WEED
+from fieldlens.field.weeds.weed_map import CROP, SOIL, UNKNOWN, WEED
 from fieldlens.runtime import Model, load
 
 log = logging.getLogger(__name__)
@@ -38,8 +39,11 @@ WEED_COLUMNS = {
     "vegetation_iou": "vegetation IoU",
     "weed_iou": "weed IoU",
     "weeds_hit": "weeds hit",
+    "inner_weeds_hit": "of those not at the edge",
     "crop_as_weed": "crop as weed",
     "targets_on_crop": "targets on crop",
+    "crop_cover_ratio": "crop cover, to the true",
+    "unknown": "unknown",
     "milliseconds": "ms",
 }
 _JOINING_SHARE = 0.01
@@ -83,6 +87,8 @@ def evaluate_weeds(
     chosen = choose_split(layout, split)
     detector = load(model) if isinstance(model, str | os.PathLike) else model
     names = METHODS if "all" in methods else methods
+    if not detector:  # where the masks show no crop, there is none
+        mapping = {"fallow": True} | mapping
     mappers = {name: WeedMapper(detector or _no_crops, method=name, **mapping) for name in names}
     masks, leaking = _masks_to_score(layout, chosen, detector)
 
@@ -93,7 +99,7 @@ def evaluate_weeds(
             photo = PhotoFile(file.image)
             image, truth = photo.pixels(), file.read(photo.size)
             for name, mapper in mappers.items():
-                crops = mapper.find_crops(image) if detector else crop_boxes(truth)
+                crops = mapper.finder(image) if detector else crop_boxes(truth)
                 started = time.perf_counter()
                 found = mapper.around(image, crops)
                 seconds[name].append(time.perf_counter() - started)
@@ -118,10 +124,13 @@ def crop_boxes(truth: Pixels) -> Detections:
 
 def tally(found: WeedMap, truth: Pixels, has_weeds: bool) -> dict[str, int]:
     """Counts that add up over images. A weed is hit when half of its pixels are marked."""
-    table = np.bincount((3 * truth + found.mask).ravel(), minlength=9).reshape(3, 3)
+    table = np.bincount((4 * truth + found.mask).ravel(), minlength=12).reshape(3, 4)
     counts = {
         "crop": table[CROP].sum(),
         "crop as weed": table[CROP, WEED],
+        "marked as crop": table[:, CROP].sum(),
+        "marked as plant": table[:, WEED:].sum(),
+        "marked as unknown": table[:, UNKNOWN].sum(),
         "targets": len(found),
         "targets on crop": (truth[found.targets[:, 1], found.targets[:, 0]] == CROP).sum(),
     }
@@ -132,6 +141,7 @@ def tally(found: WeedMap, truth: Pixels, has_weeds: bool) -> dict[str, int]:
             np.bincount(pieces.labels[found.mask == WEED], minlength=pieces.count),
         )
         is_weed = areas >= SPECK_SHARE * truth.size
+        is_hit, is_inner = is_weed & (2 * marked >= areas), ~is_at_edge(pieces.boxes, truth)
         counts |= {
             "soil": table[SOIL].sum(),
             "soil right": table[SOIL, SOIL],
@@ -140,7 +150,9 @@ def tally(found: WeedMap, truth: Pixels, has_weeds: bool) -> dict[str, int]:
             "weed right": table[WEED, WEED],
             "weed either": table[WEED].sum() + table[:, WEED].sum() - table[WEED, WEED],
             "weeds": is_weed.sum(),
-            "weeds hit": (is_weed & (2 * marked >= areas)).sum(),
+            "weeds hit": is_hit.sum(),
+            "inner weeds": (is_weed & is_inner).sum(),
+            "inner weeds hit": (is_hit & is_inner).sum(),
         }
     return {name: int(count) for name, count in counts.items()}
 
@@ -159,8 +171,11 @@ def figures(counts: Counter[str]) -> dict[str, float | None]:
         "vegetation_iou": share(counts["plant right"], plant + soil - counts["soil right"]),
         "weed_iou": share(counts["weed right"], counts["weed either"]),
         "weeds_hit": share(counts["weeds hit"], counts["weeds"]),
+        "inner_weeds_hit": share(counts["inner weeds hit"], counts["inner weeds"]),
         "crop_as_weed": share(counts["crop as weed"], counts["crop"]),
         "targets_on_crop": share(counts["targets on crop"], counts["targets"]),
+        "crop_cover_ratio": share(counts["marked as crop"], counts["crop"]),
+        "unknown": share(counts["marked as unknown"], counts["marked as plant"]),
     }
 
 

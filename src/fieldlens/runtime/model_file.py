@@ -8,6 +8,7 @@ from fieldlens.core.files import PathLike
 from fieldlens.core.plan import PAD_VALUE, Sizes
 from fieldlens.core.stored import dump_versioned, parse_versioned
 from fieldlens.core.suppression import Suppression
+from fieldlens.runtime.appearance import Appearance
 
 MODEL_FILE, OPENVINO_FILE, NCNN_FILE = "model.onnx", "model.xml", "model.param"
 INT8_FILE = "model-int8.onnx"
@@ -17,7 +18,7 @@ SHIPPED = Path(__file__).parents[1] / "shipped" / "fruit"
 METADATA_KEY = "fieldlens"
 USUAL_THRESHOLD = 0.25
 """For detections that no validation data has chosen a threshold for."""
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """Each version added fields, whose defaults are what the one before did."""
 
 
@@ -39,6 +40,8 @@ class ModelInfo:
     suppression: Suppression = field(default_factory=Suppression)
     needs_float32: bool = False
     """Coordinates pass through the middle of the graph, where bfloat16 would blur them."""
+    appearance: Appearance | None = field(default=None, repr=False)
+    """Of the training objects."""
 
     def to_json(self) -> str:
         return dump_versioned(FORMAT_VERSION, asdict(self))
@@ -50,6 +53,9 @@ class ModelInfo:
         sizes["long_side_range"] = tuple(sizes["long_side_range"])
         for key in ("names", "trained_on", "validated_on"):
             content[key] = tuple(content[key])
+        if looks := content.get("appearance"):
+            mean, components = tuple(looks["mean"]), tuple(map(tuple, looks["components"]))
+            content["appearance"] = Appearance(mean, components, looks["usual_distance"])
         suppression = Suppression(**content.pop("suppression", {}))
         return ModelInfo(sizes=Sizes(**sizes), suppression=suppression, **content)
 

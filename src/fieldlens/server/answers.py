@@ -12,7 +12,7 @@ from fieldlens.core.images import PhotoFile
 from fieldlens.field.detecting.tables import as_objects
 from fieldlens.field.weeds import WeedMapper
 from fieldlens.field.weeds.records import TINTS, WEED_COLUMNS, record_of
-from fieldlens.field.weeds.weed_map import CROP, WEED
+from fieldlens.field.weeds.weed_map import CROP, UNKNOWN, WEED
 from fieldlens.runtime import Model
 
 
@@ -30,10 +30,13 @@ def detections_in(
 
 def weeds_in(photo: PhotoFile, mapper: WeedMapper, scale: float, has_mask: bool) -> dict[str, Any]:
     image = photo.pixels()
-    found = mapper.around(image, mapper.find_crops(image, scale))
+    found = mapper.around(image, mapper.finder(image, scale))
     record = record_of("", found, None, None)
     return {
-        **{key: record.cover[key] for key in ("weed_cover", "crop_cover")},
+        **{
+            key: record.cover[key]
+            for key in ("weed_cover", "crop_cover", "unknown_cover", "unknown_reason")
+        },
         "weeds": [dict(zip(WEED_COLUMNS, row, strict=True)) for row in record.rows],
         "crops": record.crops,
         "mask": _as_png(found.mask) if has_mask else None,
@@ -43,6 +46,6 @@ def weeds_in(photo: PhotoFile, mapper: WeedMapper, scale: float, has_mask: bool)
 def _as_png(mask: Pixels) -> str:
     """Its palette lets a browser lay it over the photo as it is."""
     image, file = Image.fromarray(mask), io.BytesIO()
-    image.putpalette([0, 0, 0, *TINTS[WEED], *TINTS[CROP]])
-    image.save(file, "PNG", transparency=bytes([0, 150, 110]), compress_level=1)
+    image.putpalette([0, 0, 0, *TINTS[WEED], *TINTS[CROP], *TINTS[UNKNOWN]])
+    image.save(file, "PNG", transparency=bytes([0, 150, 110, 110]), compress_level=1)
     return base64.b64encode(file.getvalue()).decode()

@@ -108,11 +108,14 @@ def _add_api(app: FastAPI, models: Mapping[str, Model], limits: Limits) -> None:
         conf: Conf = None,
         scale: Scale = None,
         crop: Annotated[list[str] | None, Query(description="The classes to protect.")] = None,
+        fallow: Annotated[bool, Query(description="Weed a photo with no crop too.")] = False,
         mask: Annotated[bool, Query(description="Send the mask too.")] = False,
     ) -> Response:
-        """Map everything green that is not the crop which the model finds."""
+        """Map the vegetation that is surely not the crop which the model finds."""
         try:
-            mapper = WeedMapper(models[name := chosen(model)], crop=crop or (), conf=conf)
+            mapper = WeedMapper(
+                models[name := chosen(model)], crop=crop or (), conf=conf, fallow=fallow
+            )
         except InputError as error:
             raise RefusedError("bad_request", str(error)) from None
         return await answer(

@@ -57,7 +57,7 @@ class Weed(BaseModel):
     area: int
     target_x: int = Field(description="The pixel deepest inside the weed.")
     target_y: int
-    crop_distance: float | None = Field(description="From the target; null with no crop.")
+    crop_distance: float | None = Field(description="To the nearest crop or unknown, if any.")
 
 
 class Weeds(BaseModel):
@@ -66,6 +66,8 @@ class Weeds(BaseModel):
     height: int
     weed_cover: float = Field(description="A share of the photo.")
     crop_cover: float
+    unknown_cover: float = Field(description="Vegetation that may be crop, and is not sprayed.")
+    unknown_reason: str | None
     weeds: list[Weed]
     crops: list[list[float]] = Field(description="x1, y1, x2, y2 of each.")
-    mask: str | None = Field(description="A base64 PNG with a palette: 0 soil, 1 weed, 2 crop.")
+    mask: str | None = Field(description="A base64 PNG: 0 soil, 1 weed, 2 crop, 3 unknown.")

@@ -14,6 +14,7 @@ from fieldlens.datasets.preparing import TrainingData
 from fieldlens.networks import Deployed, DetectorNetwork
 from fieldlens.runtime.input_cast import put_cast_first
 from fieldlens.runtime.model_file import ModelInfo
+from fieldlens.training.appearance import learn_appearance
 from fieldlens.training.settings import Settings
 from fieldlens.zoo.specs import TORCHVISION_HEADS
 
@@ -32,6 +33,7 @@ def describe_model(
         enhance=network.spec.enhance,
         suppression=Suppression(recipe.nms_iou, recipe.nms_by_class, recipe.box_voting),
         needs_float32=network.spec.head in TORCHVISION_HEADS,
+        appearance=learn_appearance(data),
     )
     if not network.needs_window:
         return info

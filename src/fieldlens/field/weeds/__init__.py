@@ -1,4 +1,4 @@
-"""Weeds, as everything green that is not the crop."""
+"""Weeds, as the vegetation that is surely not the crop."""
 
 from fieldlens.field.weeds.batch import weeds
 from fieldlens.field.weeds.mapper import WeedMapper

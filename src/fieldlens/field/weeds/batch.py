@@ -2,16 +2,17 @@
 
 import logging
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import cv2
 
-from fieldlens.core.arrays import Floats, Pixels
-from fieldlens.core.detections import Detections
+from fieldlens.core.arrays import Pixels
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike
 from fieldlens.core.images import encode_jpeg
@@ -26,7 +27,7 @@ from fieldlens.field.footage import Footage, Frame, VideoWriter, map_frames, unt
 from fieldlens.field.media_files import open_photo
 from fieldlens.field.sources import Source, Sources, open_sources
 from fieldlens.field.weeds.mapper import WeedMapper
-from fieldlens.field.weeds.records import Record, cover_of, draw_weeds, record_of
+from fieldlens.field.weeds.records import Record, draw_weeds, record_of
 from fieldlens.field.weeds.tables import COVER, LINES, PLACES, SPRAY, WEEDS, Tables
 from fieldlens.field.weeds.weed_map import WeedMap
 
@@ -34,6 +35,8 @@ log = logging.getLogger(__name__)
 
 MAX_CELLS_A_SIDE = 256
 
+_JOB = "weeds", 2
+"""The number rises when what a stopped job had mapped can no longer be used."""
 _RESULTS = WEEDS, COVER, SPRAY, LINES, PLACES, "masks", "pictures", "maps"
 
 
@@ -45,8 +48,11 @@ class WeedBatch:
     images: int = 0
     weeds: int = 0
     without_crop: int = 0
-    """Images with weeds and no crop: a crop that the model missed there was called weed."""
+    """Images with weeds and no crop: gaps in a row, or fallow."""
     cover_sum: float = 0.0
+    unknown_cover_sum: float = 0.0
+    unknown: Counter[str] = field(default_factory=Counter)
+    """Images with unknown vegetation, by the reason."""
     unreadable: list[str] = field(default_factory=list)
 
     def add(self, cover: Mapping[str, Any]) -> None:
@@ -54,6 +60,9 @@ class WeedBatch:
         self.weeds += cover["weeds"]
         self.without_crop += bool(cover["weeds"]) and not cover["crops"]
         self.cover_sum += cover["weed_cover"]
+        self.unknown_cover_sum += cover["unknown_cover"]
+        if reason := cover["unknown_reason"]:
+            self.unknown[reason] += 1
 
     def skip(self, error: InputError) -> None:
         log.warning("%s", error)
@@ -86,7 +95,7 @@ def weeds(
     found = open_sources(sources, as_frames=frames, seconds=seconds)
     masks, pictures = (not found.is_live if wish is None else wish for wish in (masks, pictures))
     mapper, grid = WeedMapper(model, **mapping), (nozzles, rows) if nozzles else None
-    options = "weeds", mm_per_px, grid, masks, pictures, cell, sorted(mapping.items())
+    options = _JOB, mm_per_px, grid, masks, pictures, cell, sorted(mapping.items())
 
     with (
         OutputFolder(out, "weeds", replaces=_RESULTS) as output,
@@ -153,15 +162,16 @@ class _Job:
                         self.mapper.finder.scale_for(photo)  # the rest get the same scale
                         yield key, Record(*done)
                     else:
-                        yield key, (name, photo, self.mapper.find_crops(photo.pixels()))
+                        yield key, (name, photo, self.mapper.finder(photo.pixels()))
                 except InputError as error:
                     self.batch.skip(error)
 
         def finish(job: tuple[str, Any]) -> tuple[str, Record]:
             if isinstance(job[1], Record):
                 return job
-            name, photo, crops = job[1]
-            _, record, picture = self._map(name, self.masks.get(name), photo.pixels(), crops)
+            name, photo, seen = job[1]
+            found = self.mapper.around(photo.pixels(), seen)
+            record, picture = self._describe(name, self.masks.get(name), photo.pixels(), found)
             if picture is not None:
                 self.output.write(self.pictures[name], encode_jpeg(picture))
             return job[0], record._replace(
@@ -175,25 +185,22 @@ class _Job:
                 advance(done / len(photos), f"{done} of {len(photos)}")
 
     def map_footage(self, name: str, footage: Footage) -> None:
-        following = self.mapper.following()
-
-        def finish(job: tuple[Frame, Detections, Floats | None]) -> tuple[Any, ...]:
-            frame, crops, motion = job
+        def finish(job: tuple[Frame, WeedMap]) -> tuple[Frame, Record, Pixels | None]:
+            frame, found = job
             mask = f"{frame.name_in(self.masks[name])}.png" if self.masks else None
-            return frame, motion, *self._map(frame.name_in(name), mask, frame.image, crops)
+            record, picture = self._describe(frame.name_in(name), mask, frame.image, found)
+            return frame, record._replace(captured=frame.captured, seconds=frame.seconds), picture
 
-        jobs = ((f, *following.before(f.image, self.mapper.find_crops(f.image))) for f in footage)
+        each = partial(map_frames, footage=footage)
+        maps = self.mapper.follow(((frame, frame.image) for frame in footage), each)
         with ExitStack() as opened, until_stopped(footage):
             advance = opened.enter_context(progress_bar("mapping"))
             if self.pictures:
                 film = self.output.draft(self.pictures[name])
                 writer = opened.enter_context(closing(VideoWriter(film, footage)))
             try:
-                for frame, motion, found, record, picture in map_frames(finish, jobs, footage):
-                    ids = following.identify(found, motion).tolist()
-                    self._add(
-                        record._replace(captured=frame.captured, seconds=frame.seconds, ids=ids)
-                    )
+                for frame, record, picture in each(finish, maps):
+                    self._add(record)
                     if picture is not None:
                         writer.write(picture)
                     advance(frame.progress, name)
@@ -216,19 +223,18 @@ class _Job:
         except InputError as error:
             self.batch.skip(error)
         else:
-            cover = cover_of(name, found.weeds, found.crops, found.weed_cover, found.crop_cover)
+            cover = found.cover(name)
             self.tables.add_cover(cover)
             self.batch.add(cover)
 
-    def _map(
-        self, name: str, mask: str | None, image: Pixels, crops: Detections
-    ) -> tuple[WeedMap, Record, Pixels | None]:
-        found = self.mapper.around(image, crops)
+    def _describe(
+        self, name: str, mask: str | None, image: Pixels, found: WeedMap
+    ) -> tuple[Record, Pixels | None]:
         grid = found.spray_grid(*self.grid) if self.grid else None
         if mask:
             self.output.write(mask, cv2.imencode(".png", found.mask)[1].tobytes())
         picture = draw_weeds(image, found, grid.spray if grid else None) if self.pictures else None
-        return found, record_of(name, found, grid, self.mm_per_px), picture
+        return record_of(name, found, grid, self.mm_per_px), picture
 
     def _add(self, record: Record) -> None:
         self.tables.add(record)

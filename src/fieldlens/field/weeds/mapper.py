@@ -3,23 +3,32 @@
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from fieldlens.core.arrays import Pixels
+from fieldlens.core.arrays import Floats, Pixels
+from fieldlens.core.boxes import as_boxes, sides
 from fieldlens.core.detections import Detections
 from fieldlens.core.errors import InputError
-from fieldlens.core.images import ImageLike, as_photo
+from fieldlens.core.images import ImageLike, as_photo, size_of
 from fieldlens.field.finder import DetectorLike, Finder
-from fieldlens.field.weeds.following import Following
-from fieldlens.field.weeds.sparing import boxes_alone, boxes_and_leaves
+from fieldlens.field.tracking.motion import CameraMotion
+from fieldlens.field.weeds.foliage import Foliage
+from fieldlens.field.weeds.memory import CropMemory, FieldMemory, WeedMemory
+from fieldlens.field.weeds.recognition import TOO_DARK, doubt_about, is_too_dark
+from fieldlens.field.weeds.sparing import boxes_alone, spare_leaves
+from fieldlens.field.weeds.unknown import Surroundings, mark_unknown
 from fieldlens.field.weeds.vegetation import DEFAULT_METHOD, METHODS
-from fieldlens.field.weeds.weed_map import WeedMap, find_weeds
+from fieldlens.field.weeds.weed_map import CROP, SOIL, UNKNOWN, Segmentation, WeedMap, find_weeds
 from fieldlens.runtime import Model
 
 log = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
 
 MARGIN = 0.03
 SPECK_SHARE = 2e-5
@@ -27,16 +36,29 @@ SPECK_SHARE = 2e-5
 
 _DOUBT_SHARE = 0.4
 """A crop is spared from this share of the model's threshold."""
+_SIDE_DECAY = 0.99
+"""The usual size of a plant falls no faster than this from frame to frame."""
 _WEED_CLASS = re.compile(r"(?<![a-z])weeds?(?![a-z])|杂草|雜草", re.IGNORECASE)
 
 
+class Crops(NamedTuple):
+    """What is known of the crop in one image."""
+
+    found: Detections
+    side: float | None
+    """Of a usual plant, in pixels; None where none has been seen."""
+    doubt: str | None
+    """Why nothing may be called weed, if that is so."""
+
+
 class WeedMapper:
-    """Calls all vegetation weed, except what grows where `detector` finds a crop.
+    """Calls vegetation weed where it is surely not the crop that `detector` finds.
 
     `detector` is a model, its path, or any function from an RGB array to `Detections`. `crop`
     has the names or numbers of the classes to protect: by default all but those called weed.
     `margin` is spared around each crop, as a share of its size, and `min_area` is the smallest
-    weed in pixels. Every `method` but the default keeps to the paper: confident boxes alone.
+    weed in pixels. An image in which the crop is not recognised is unknown, unless it is `fallow`.
+    Every `method` but the default keeps to the paper: confident boxes alone, and nothing unknown.
     """
 
     def __init__(
@@ -49,6 +71,7 @@ class WeedMapper:
         scale: float | None = None,
         margin: float | None = None,
         min_area: float | None = None,
+        fallow: bool = False,
     ) -> None:
         if method not in METHODS:
             raise InputError(f"no method {method!r}; choose from {', '.join(METHODS)}")
@@ -56,7 +79,7 @@ class WeedMapper:
             raise InputError(
                 "margin must be a share of a crop's size from 0 to 2, and min-area 0 or more"
             )
-        self._segment, self._min_area = METHODS[method], min_area
+        self._vegetation, self._min_area, self._is_fallow = METHODS[method], min_area, fallow
         self._is_careful = method == DEFAULT_METHOD
         self._margin = MARGIN * self._is_careful if margin is None else margin
         is_model = isinstance(detector, str | os.PathLike | Model | None)
@@ -67,34 +90,101 @@ class WeedMapper:
 
     def __call__(self, image: ImageLike, *, bgr: bool = False) -> WeedMap:
         pixels = as_photo(image, bgr=bgr).pixels()
-        return self.around(pixels, self.find_crops(pixels))
+        return self.around(pixels, self.finder(pixels))
 
     def video(self, frames: Iterable[ImageLike], *, bgr: bool = False) -> Iterator[WeedMap]:
-        """A map for each frame as soon as it comes. A crop that one frame misses stays spared."""
-        following = self.following()
-        for frame in frames:
-            pixels = as_photo(frame, bgr=bgr).pixels()
-            crops, motion = following.before(pixels, self.find_crops(pixels))
-            found = self.around(pixels, crops)
-            yield replace(found, ids=following.identify(found, motion))
+        """A map for each frame as soon as it comes, with what earlier frames saw."""
+        images = (as_photo(frame, bgr=bgr).pixels() for frame in frames)
+        return (found for _, found in self.follow((None, image) for image in images))
 
-    def find_crops(self, image: Pixels, scale: float | None = None) -> Detections:
-        found = self.finder(image, scale)
+    def follow(
+        self, frames: Iterable[tuple[Item, Pixels]], each: Callable[..., Iterator[Any]] = map
+    ) -> Iterator[tuple[Item, WeedMap]]:
+        """`each` is `map`, or one like it that runs the steps which need no order on threads."""
+        weeds = WeedMemory()
+
+        def segment(job: tuple[Item, Floats | None, Pixels, Crops]) -> tuple[Any, ...]:
+            return *job[:2], self.segment(*job[2:])
+
+        def recall(job: tuple[Any, ...]) -> tuple[Any, ...]:
+            weeds.recall(job[2], motion=job[1])
+            return job
+
+        def measure(job: tuple[Any, ...]) -> tuple[Any, ...]:
+            return *job[:2], find_weeds(job[2])
+
+        segmented = each(segment, self._crops_in_frames(frames))
+        for item, motion, found in each(measure, map(recall, segmented)):
+            yield item, replace(found, ids=weeds.identify(found, motion))
+
+    def around(self, image: Pixels, found: Detections) -> WeedMap:
+        """The weeds of one image, given what `finder` found in it. Threads may share this."""
+        return find_weeds(self.segment(image, self.judge(image, found)))
+
+    def judge(self, image: Pixels, found: Detections) -> Crops:
+        """By this image alone."""
+        crops = self._crops_among(found)
+        doubt = self._doubt(image, partial(doubt_about, self.finder.model, image, crops, found))
+        return Crops(crops, self._usual_side(crops), doubt)
+
+    def segment(
+        self, image: Pixels, crops: Crops, speck: float | None = None, beyond: Pixels | None = None
+    ) -> Segmentation:
+        """`speck` replaces the default `min_area`. For `beyond`, see `Surroundings`."""
+        vegetation, boxes = self._vegetation(np.ascontiguousarray(image)), crops.found.xyxy
+        min_area = self._min_area
+        if min_area is None:
+            min_area = speck or SPECK_SHARE * vegetation.size
+        spared = boxes_alone(vegetation, boxes, self._margin)
+        if not self._is_careful:
+            mask = vegetation + (vegetation & spared)  # weed is 1, and crop 2
+            return Segmentation(mask, crops.found, min_area, as_boxes([]))
+
+        pieces = spare_leaves(vegetation, spared, boxes, self._margin)
+        mask, whole_weeds = vegetation + (vegetation & spared), as_boxes([])
+        is_large = pieces.areas >= max(1, min_area)
+        foliage = Foliage(image, vegetation, spared, boxes) if len(boxes) else None
+        if crops.doubt:
+            pieces.fill(mask, is_large, UNKNOWN)
+        elif crops.side:
+            around = Surroundings(crops.side, foliage, bool(self.finder.model), beyond)
+            whole_weeds = pieces.boxes[mark_unknown(mask, pieces, around) & is_large]
+        pieces.fill(mask, ~is_large, SOIL)
+        if foliage and (weedy := foliage.weeds_in_spared()) is not None:
+            mask += weedy & (mask == CROP)  # which makes it unknown
+        return Segmentation(mask, crops.found, min_area, whole_weeds, crops.doubt)
+
+    def _crops_in_frames(
+        self, frames: Iterable[tuple[Item, Pixels]]
+    ) -> Iterator[tuple[Item, Floats | None, Pixels, Crops]]:
+        camera, side = CameraMotion(), None
+        field, memory = FieldMemory(bool(self.finder.model)), CropMemory(self.finder.threshold)
+        for item, image in frames:
+            found, motion = self.finder(image), camera(image)
+            seen = self._crops_among(found)
+            is_found = bool((seen.scores >= self.finder.threshold).any())
+            alone = partial(doubt_about, self.finder.model, image, seen, found)
+            doubt = self._doubt(image, partial(field.doubt, image, is_found, motion, alone))
+            crops = memory.with_recent(seen, motion, size_of(image)) if self._is_careful else seen
+            if usual := self._usual_side(seen):  # a plant that is leaving seems smaller
+                side = max(usual, _SIDE_DECAY * (side or 0))
+            yield item, motion, image, Crops(crops, side, doubt)
+
+    def _crops_among(self, found: Detections) -> Detections:
         return found if self._classes is None else found[np.isin(found.class_ids, self._classes)]
 
-    def following(self) -> Following:
-        return Following(remembers_crops=self._is_careful)
+    def _doubt(self, image: Pixels, about_crop: Callable[[], str | None]) -> str | None:
+        if not self._is_careful:
+            return None
+        if is_too_dark(image):
+            return TOO_DARK
+        return None if self._is_fallow else about_crop()
 
-    def around(self, image: Pixels, crops: Detections, speck: float | None = None) -> WeedMap:
-        """The weeds around crops that are already known. Threads may share this.
-
-        `speck` replaces the default `min_area`.
-        """
-        vegetation = self._segment(np.ascontiguousarray(image))
-        spare = boxes_and_leaves if self._is_careful else boxes_alone
-        speck = speck or SPECK_SHARE * vegetation.size
-        min_area = speck if self._min_area is None else self._min_area
-        return find_weeds(vegetation, spare(vegetation, crops.xyxy, self._margin), crops, min_area)
+    def _usual_side(self, crops: Detections) -> float | None:
+        if not len(crops):
+            return None
+        surest = crops[crops.scores >= min(self.finder.threshold, crops.scores.max())]
+        return float(np.quantile(sides(surest.xyxy).max(axis=1), 0.75))
 
 
 def _crop_classes(wanted: Sequence[str | int], names: Sequence[str]) -> list[int] | None:

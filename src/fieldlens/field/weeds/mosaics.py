@@ -1,11 +1,13 @@
 """Every weed of a mosaic once, with its place on the ground."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from fieldlens.core.arrays import Pixels
 from fieldlens.core.boxes import as_boxes, has_centre_in, sides
 from fieldlens.core.journal import Journal
 from fieldlens.core.plan import Window
@@ -15,8 +17,8 @@ from fieldlens.field.maps.mosaic import Patch
 from fieldlens.field.maps.survey import Survey
 from fieldlens.field.weeds.mapper import WeedMapper
 from fieldlens.field.weeds.pieces import Pieces
-from fieldlens.field.weeds.records import Row, weed_rows
-from fieldlens.field.weeds.weed_map import CROP, WEED, WeedMap, find_weeds
+from fieldlens.field.weeds.records import Row, cover_of, weed_rows
+from fieldlens.field.weeds.weed_map import CROP, UNKNOWN, WEED, Segmentation, WeedMap, find_weeds
 
 _SPECK_PIXELS = 25
 """A share of the image, as for photos, would depend on how the mosaic is cut."""
@@ -30,50 +32,71 @@ class MosaicWeeds:
     ) -> None:
         self._survey, self._mapper, self._journal = survey, mapper, journal
         self._mm_per_px = mm_per_px
-        self.weeds = self.crops = 0
-        self.weed_cover = self.crop_cover = 0.0
+        self._weeds = self._crops = 0
+        self._pixels = np.zeros(3)
+        """Of weed, crop and unknown."""
+        self._reasons: Counter[str | None] = Counter()
+        """Each with the pixels that it left unknown."""
 
     def __iter__(self) -> Iterator[Row]:
-        survey, crop_pixels = self._survey, 0
+        survey = self._survey
         mosaic, cells = survey.mosaic, survey.cells
         with geojson_points(survey.points_file) as add_point:
-            for _, (rows, aims, block, crops, green) in survey.map(self._map, self._journal):
+            for _, done in survey.map(self._map, self._journal):
+                rows, aims, block, crops, pixels, reason = done
                 add_block(cells.sums[0], block)
-                self.weeds, self.crops = self.weeds + len(rows), self.crops + crops
-                crop_pixels += green
+                self._weeds, self._crops = self._weeds + len(rows), self._crops + crops
+                self._pixels += pixels
+                self._reasons[reason] += pixels[-1]
                 aims = np.reshape(aims, (-1, 3))
                 positions = mosaic.positions(aims[:, :2] + 0.5).tolist()
-                for position, pixels in zip(positions, aims[:, 2].tolist(), strict=True):
-                    add_point(position, {"area_m2": round(pixels * mosaic.pixel_area, 6)})
+                for position, area in zip(positions, aims[:, 2].tolist(), strict=True):
+                    add_point(position, {"area_m2": round(area * mosaic.pixel_area, 6)})
                 yield from rows
         cells.write(survey.raster_file, cells.sums / np.maximum(cells.valid_pixels, 1), "share")
-        valid = max(1.0, cells.valid_pixels.sum())
-        self.weed_cover, self.crop_cover = cells.sums.sum(dtype=float) / valid, crop_pixels / valid
+
+    def cover(self, name: str) -> dict[str, Any]:
+        """Its row of `cover.csv`, with the reason that left the most unknown."""
+        shares = self._pixels / max(1.0, self._survey.cells.valid_pixels.sum())
+        reason = self._reasons.most_common(1)[0][0] if self._pixels[-1] else None
+        return cover_of(name, self._weeds, self._crops, shares.tolist(), reason)
 
     def _map(self, patch: Patch, core: Window) -> list[Any]:
-        crops = self._mapper.find_crops(patch.image, self._survey.scale)
-        whole = self._mapper.around(patch.image, crops, _SPECK_PIXELS)
+        mapper, found = self._mapper, self._survey.detect(self._mapper.finder, patch)
+        judged, beyond = mapper.judge(patch.image, found), _beyond(patch)
+        whole = find_weeds(mapper.segment(patch.image, judged, _SPECK_PIXELS, beyond))
         whole.mask[patch.is_valid == 0] = 0
         own, origin = _own_weeds(whole, patch, self._survey.margin), patch.origin
-        rows = weed_rows(own, self._mm_per_px, origin)
         in_core = patch.in_core(whole.mask)
         return [
-            rows,
+            weed_rows(own, self._mm_per_px, origin),
             np.c_[own.targets + origin, own.areas].tolist(),
             self._survey.cells.count_in((in_core == WEED).view(np.uint8), core),
-            int(has_centre_in(crops.xyxy, patch.core).sum()),
-            int(np.count_nonzero(in_core == CROP)),
+            int(has_centre_in(whole.crops.xyxy, patch.core).sum()),
+            [int(np.count_nonzero(in_core == kind)) for kind in (WEED, CROP, UNKNOWN)],
+            whole.unknown_reason,
         ]
+
+
+def _beyond(patch: Patch) -> Pixels:
+    """Where the mosaic has no data, and its outermost pixels: there a patch has no margin."""
+    beyond = (patch.is_valid == 0).view(np.uint8)
+    (left, top, right, bottom), (height, width) = patch.core, beyond.shape
+    beyond[:, 0] |= left == 0
+    beyond[0] |= top == 0
+    beyond[:, -1] |= right == width
+    beyond[-1] |= bottom == height
+    return beyond
 
 
 def _own_weeds(whole: WeedMap, patch: Patch, margin: int) -> WeedMap:
     """A weed that every patch near it sees whole belongs to one. Mats are cut at the seams."""
     weed = (whole.mask == WEED).view(np.uint8)
     pieces, own = Pieces(weed), np.zeros_like(weed)
-    boxes = as_boxes(np.nan_to_num(pieces.boxes, posinf=0))
+    boxes = pieces.boxes
     is_small, is_here = sides(boxes).max(axis=1) <= margin, has_centre_in(boxes, patch.core)
     patch.in_core(own)[:] = patch.in_core(weed)
     pieces.fill(own, is_small & is_here, 1)
     pieces.fill(own, is_small & ~is_here, 0)
-    found = find_weeds(own, np.zeros_like(own), whole.crops, min_area=1)
+    found = find_weeds(Segmentation(own, whole.crops, 1, as_boxes([])))
     return replace(found, mask=whole.mask)

@@ -4,10 +4,15 @@ A mask has some hundred times fewer runs than pixels, which makes this several t
 OpenCV's own statistics.
 """
 
+from collections.abc import Iterator
+from functools import cached_property
+
 import cv2
 import numpy as np
 
 from fieldlens.core.arrays import Boxes, Flags, Floats, Indices, Pixels
+
+_PIXELS_AT_ONCE = 1 << 20
 
 
 class Pieces:
@@ -32,26 +37,43 @@ class Pieces:
         sums = np.column_stack([self._sums(middle * self._lengths) for middle in middles])
         return sums / np.maximum(self.areas, 1)[:, None]
 
-    @property
+    @cached_property
     def boxes(self) -> Boxes:
         edges = np.full((4, self.count), np.inf)
+        edges[:, 0] = 0
         negated = self._lefts, self._rows, -self._lefts - self._lengths, -self._rows - 1
         for edge, values in zip(edges, negated, strict=True):
             np.minimum.at(edge, self._owners, values.astype(float))
         return abs(edges.T).astype(np.float32)
 
     def touching(self, mask: Pixels) -> Flags:
-        """Whether each piece has a pixel of `mask`, which must be 0 outside the pieces."""
-        flat, is_touched = mask.ravel(), np.zeros(self.count, bool)
-        is_first = flat[1:] > flat[:-1]
-        is_touched[self.labels.ravel()[np.flatnonzero(is_first) + 1]] = True
-        is_touched[self.labels[mask[:, 0] > 0, 0]] = True
-        return is_touched
+        """Whether each piece has a pixel of `mask`."""
+        return self._sums(self._highest(mask)) > 0
 
-    def areas_within(self, box: Boxes) -> Floats:
+    def areas_within(self, box: Indices) -> tuple[Indices, Indices]:
+        """The labels of the pieces that reach into a box, in order, and their pixels there."""
         x1, y1, x2, y2 = box
-        lengths = np.minimum(self._lefts + self._lengths, x2) - np.maximum(self._lefts, x1)
-        return self._sums(lengths.clip(0) * ((self._rows >= y1) & (self._rows < y2)))
+        runs = slice(*np.searchsorted(self._rows, (y1, y2)))
+        lefts = self._lefts[runs]
+        lengths = np.minimum(lefts + self._lengths[runs], x2) - np.maximum(lefts, x1)
+        labels, places = np.unique(self._owners[runs][lengths > 0], return_inverse=True)
+        return labels, np.bincount(places, lengths[lengths > 0], len(labels)).astype(int)
+
+    def peaks(self, heights: Pixels) -> Indices:
+        """The x and y of each piece's highest pixel; of several, that nearest to its centroid."""
+        tops = np.zeros(self.count, np.uint8)
+        np.maximum.at(tops, self._owners, highest := self._highest(heights))
+        centroids, best = self.centroids, np.full(self.count, np.inf)
+        peaks = np.zeros((self.count, 2), int)
+        for ys, xs in self._pixels_of(np.flatnonzero(highest == tops[self._owners])):
+            is_top = heights[ys, xs] == tops[self.labels[ys, xs]]
+            points, owners = np.c_[xs[is_top], ys[is_top]], self.labels[ys, xs][is_top]
+            distances = np.hypot(*(points - centroids[owners]).T)
+            np.minimum.at(best, owners, distances)
+            is_best = distances == best[owners]
+            labels, first = np.unique(owners[is_best], return_index=True)
+            peaks[labels] = points[is_best][first]
+        return peaks
 
     def parents_among(self, wholes: "Pieces") -> Indices:
         """The label in `wholes`, whose mask must contain this one, of each piece."""
@@ -59,13 +81,30 @@ class Pieces:
         parents[self._owners] = wholes.labels[self._rows, self._lefts]
         return parents
 
-    def fill(self, mask: Pixels, is_chosen: Flags, value: int) -> None:
-        runs = np.flatnonzero(is_chosen[self._owners])
-        lengths = self._lengths[runs]
-        along = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-        mask[
-            np.repeat(self._rows[runs], lengths), np.repeat(self._lefts[runs], lengths) + along
-        ] = value
+    def fill(self, mask: Pixels | Indices, is_chosen: Flags, value: int) -> None:
+        for ys, xs in self._pixels_of(np.flatnonzero(is_chosen[self._owners])):
+            mask[ys, xs] = value
+
+    def remove(self, is_chosen: Flags) -> None:
+        """These pieces keep their labels and boxes, but have no pixels from now on."""
+        self.fill(self.labels, is_chosen, 0)
+        self.areas[is_chosen], is_left = 0, ~is_chosen[self._owners]
+        runs = self._rows, self._lefts, self._lengths, self._owners
+        self._rows, self._lefts, self._lengths, self._owners = (part[is_left] for part in runs)
+
+    def _pixels_of(self, runs: Indices) -> Iterator[tuple[Indices, Indices]]:
+        """Rows and columns, a part at a time, since they take sixteen times a mask's memory."""
+        parts = np.cumsum(self._lengths[runs]) // _PIXELS_AT_ONCE
+        for part in np.split(runs, np.flatnonzero(np.diff(parts)) + 1):
+            lengths = self._lengths[part]
+            starts = np.repeat(self._lefts[part] - (np.cumsum(lengths) - lengths), lengths)
+            yield np.repeat(self._rows[part], lengths), starts + np.arange(len(starts))
+
+    def _highest(self, values: Pixels) -> Pixels:
+        """The largest value along each run."""
+        starts = self._rows * values.shape[1] + self._lefts
+        bounds = np.column_stack([starts, starts + self._lengths]).ravel()
+        return np.maximum.reduceat(values.ravel(), bounds[bounds < values.size])[::2]
 
     def _sums(self, values: Floats | Indices) -> Floats:
         return np.bincount(self._owners, values, self.count).astype(float)

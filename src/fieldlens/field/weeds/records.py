@@ -11,15 +11,23 @@ from fieldlens.core.arrays import Flags, Pixels
 from fieldlens.core.boxes import rescale
 from fieldlens.core.drawing import draw_boxes, shrunk_to
 from fieldlens.core.images import resize, size_of
-from fieldlens.field.weeds.weed_map import CROP, WEED, SprayGrid, WeedMap
+from fieldlens.field.weeds.weed_map import CROP, UNKNOWN, WEED, SprayGrid, WeedMap
 
 WEED_COLUMNS = "x", "y", "x1", "y1", "x2", "y2", "area", "target_x", "target_y", "crop_distance"
 MM_COLUMNS = "target_x_mm", "target_y_mm", "area_mm2", "crop_distance_mm"
-COVER_COLUMNS = "image", "weeds", "crops", "weed_cover", "crop_cover"
-SPRAY_COLUMNS = "image", "row", "nozzle", "weed_share", "has_crop", "spray"
+COVER_COLUMNS = (
+    "image",
+    "weeds",
+    "crops",
+    "weed_cover",
+    "crop_cover",
+    "unknown_cover",
+    "unknown_reason",
+)
+SPRAY_COLUMNS = "image", "row", "nozzle", "weed_share", "has_crop", "spray", "has_unknown"
 
 _PICTURE_SIDE = 2048
-TINTS = {WEED: (255, 40, 200), CROP: (0, 110, 255)}
+TINTS = {WEED: (255, 40, 200), CROP: (0, 110, 255), UNKNOWN: (255, 90, 0)}
 _WHITE, _YELLOW = (255, 255, 255), (255, 230, 0)
 
 Row: TypeAlias = list[float | None]
@@ -40,26 +48,30 @@ class Record(NamedTuple):
 
 
 def record_of(name: str, found: WeedMap, grid: SprayGrid | None, mm_per_px: float | None) -> Record:
-    cells: list[list[object]] = (
-        [
-            [*at, f"{grid.weed_share[at]:.6f}", int(grid.has_crop[at]), int(grid.spray[at])]
-            for at in np.ndindex(*grid.spray.shape)
-        ]
-        if grid
-        else []
-    )
+    shares = found.weed_cover, found.crop_cover, found.unknown_cover
     return Record(
-        cover_of(name, len(found), len(found.crops), found.weed_cover, found.crop_cover),
+        cover_of(name, len(found), len(found.crops), shares, found.unknown_reason),
         weed_rows(found, mm_per_px),
         found.crops.xyxy.astype(float).round(2).tolist(),
-        cells,
+        _cell_rows(grid) if grid else [],
         grid.spray.astype(int).tolist() if grid else [],
+        ids=None if found.ids is None else found.ids.tolist(),
     )
 
 
-def cover_of(name: str, weeds: int, crops: int, *shares: float) -> dict[str, Any]:
-    values = name, weeds, crops, *(round(float(share), 6) for share in shares)
+def cover_of(
+    name: str, weeds: int, crops: int, shares: Sequence[float], unknown_reason: str | None
+) -> dict[str, Any]:
+    values = name, weeds, crops, *(round(float(share), 6) for share in shares), unknown_reason
     return dict(zip(COVER_COLUMNS, values, strict=True))
+
+
+def _cell_rows(grid: SprayGrid) -> list[list[object]]:
+    flags = grid.has_crop, grid.spray, grid.has_unknown
+    return [
+        [*at, f"{grid.weed_share[at]:.6f}", *(int(flag[at]) for flag in flags)]
+        for at in np.ndindex(*grid.spray.shape)
+    ]
 
 
 def weed_rows(found: WeedMap, mm_per_px: float | None, origin: Sequence[int] = (0, 0)) -> list[Row]:
@@ -74,7 +86,7 @@ def weed_rows(found: WeedMap, mm_per_px: float | None, origin: Sequence[int] = (
 
 
 def draw_weeds(image: Pixels, found: WeedMap, spray: Flags | None) -> Pixels:
-    """Weeds in magenta with a yellow target, crops in blue, and sprayed cells in yellow."""
+    """Weeds are magenta, crops blue and the unknown orange; targets and sprayed cells yellow."""
     full = size_of(image)
     size = shrunk_to(full, _PICTURE_SIDE)
     canvas = resize(image, size).copy()

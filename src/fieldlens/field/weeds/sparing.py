@@ -1,4 +1,4 @@
-"""The ground that belongs to the crop. Each function gives a `uint8` mask of 0 and 1."""
+"""The ground that belongs to the crop. Masks are `uint8`, of 0 and 1."""
 
 import numpy as np
 
@@ -19,24 +19,28 @@ def boxes_alone(vegetation: Pixels, crops: Boxes, margin: float) -> Pixels:
     return spared
 
 
-def boxes_and_leaves(vegetation: Pixels, crops: Boxes, margin: float) -> Pixels:
-    """Each box with a margin, and the green that grows out of that and ends nearby.
+def spare_leaves(vegetation: Pixels, spared: Pixels, crops: Boxes, margin: float) -> Pieces:
+    """Add to `spared` the green that grows out of a box and ends nearby, and give all the rest.
 
     What is larger than a leaf, or runs on beyond one's reach, is a weed that touches the crop.
     """
-    spared = boxes_alone(vegetation, crops, margin)
+    pieces = Pieces(vegetation & (1 - spared))
     if not len(crops):
-        return spared
-    plants, pieces = Pieces(vegetation), Pieces(vegetation & (1 - spared))
+        return pieces
+    plants = Pieces(vegetation)
     parents, extents = pieces.parents_among(plants), pieces.boxes
     is_spared, shares = np.zeros(pieces.count, bool), (0, margin + _TIP_REACH, margin + _LEAF_REACH)
     for box, near, far in zip(*(_grown(crops, s, vegetation) for s in shares), strict=True):
-        green = plants.areas_within(box)
-        is_leaf = _is_within(extents, far) & (pieces.areas <= _LEAF_SHARE * green.sum())
+        in_box, green = plants.areas_within(box)
+        nearby = pieces.areas_within(far)[0]
+        is_leaf = _is_within(extents[nearby], far)
+        is_leaf &= pieces.areas[nearby] <= _LEAF_SHARE * green.sum()
         # Joined to the green in the box, and not just to something in the margin.
-        is_spared |= (green[parents] > 0) & (is_leaf | _is_within(extents, near))
+        is_joined = np.isin(parents[nearby], in_box)
+        is_spared[nearby] |= is_joined & (is_leaf | _is_within(extents[nearby], near))
     pieces.fill(spared, is_spared, 1)
-    return spared
+    pieces.remove(is_spared)
+    return pieces
 
 
 def _grown(boxes: Boxes, margin: float, image: Pixels) -> Boxes:

@@ -11,8 +11,12 @@ from fieldlens.core.arrays import Boxes, Flags, Floats, Indices, Pixels
 from fieldlens.core.boxes import area
 from fieldlens.core.detections import Detections
 from fieldlens.field.weeds.pieces import Pieces
+from fieldlens.field.weeds.recognition import MAY_BE_CROP
 
-SOIL, WEED, CROP = range(3)
+SOIL, WEED, CROP, UNKNOWN = range(4)
+
+_PAIRS_A_PIXEL = 8
+"""Past so many pairs of a target and an outline's pixel, a distance transform is quicker."""
 
 
 class SprayGrid(NamedTuple):
@@ -21,6 +25,7 @@ class SprayGrid(NamedTuple):
     weed_share: Floats
     has_crop: Flags
     spray: Flags
+    has_unknown: Flags
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +33,7 @@ class WeedMap:
     """Parallel arrays with a row for each weed, in the pixels of the upright, full-size image."""
 
     mask: Pixels
-    """`uint8[H, W]` of `SOIL`, `WEED` and `CROP`."""
+    """`uint8[H, W]` of `SOIL`, `WEED`, `CROP` and `UNKNOWN`, which is never to be sprayed."""
     crops: Detections
     xyxy: Boxes
     centroids: Floats
@@ -37,6 +42,8 @@ class WeedMap:
     """The x and y of the pixel deepest inside each weed, where a centroid may be on bare soil."""
     ids: Indices | None = None
     """In a video, a weed keeps its id from frame to frame."""
+    unknown_reason: str | None = None
+    """Why the whole image was not weeded, or else why some of it is unknown."""
 
     def __len__(self) -> int:
         return len(self.areas)
@@ -49,18 +56,20 @@ class WeedMap:
     def crop_cover(self) -> float:
         return np.count_nonzero(self.mask == CROP) / self.mask.size
 
+    @property
+    def unknown_cover(self) -> float:
+        return np.count_nonzero(self.mask == UNKNOWN) / self.mask.size
+
     @cached_property
     def crop_distances(self) -> Floats:
-        """From each target to the nearest crop pixel; infinite where there is no crop.
+        """From each target to the nearest pixel that is crop or unknown; infinite if none is.
 
         A crop with no green in its box, such as a red lettuce, counts as that whole box.
         """
-        is_crop = (self.mask == CROP).view(np.uint8)
-        outlines, _ = cv2.findContours(is_crop, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
-        rim = np.vstack([np.zeros((0, 1, 2)), *outlines])[:, 0].astype(np.float32)
-        nearest, points = np.full(len(self), np.inf), self.targets.astype(np.float32)
-        if len(rim) and len(self):
-            nearest = cv2.batchDistance(points, rim, cv2.CV_32F, normType=cv2.NORM_L2, K=1)[0][:, 0]
+        if not len(self):
+            return np.zeros(0)
+        is_crop, points = (self.mask >= CROP).view(np.uint8), self.targets.astype(np.float32)
+        nearest = _distances_to(is_crop, self.targets)
         for x1, y1, x2, y2 in self.crops.xyxy.clip(0).round().astype(int).tolist():
             if not is_crop[y1:y2, x1:x2].any():
                 gaps = np.maximum(0, np.maximum((x1, y1) - points, points - (x2 - 1, y2 - 1)))
@@ -68,7 +77,7 @@ class WeedMap:
         return nearest
 
     def spray_grid(self, nozzles: int, rows: int) -> SprayGrid:
-        """A cell is sprayed if it has weed, but no crop pixel and no part of a crop's box."""
+        """A cell is sprayed if it has weed, nothing unknown, and no part of a crop or its box."""
         height, width = self.mask.shape
         xs, ys = (
             np.linspace(0, side, n + 1).round().astype(int)
@@ -79,28 +88,51 @@ class WeedMap:
             sums = cv2.integral((self.mask == kind).view(np.uint8))[np.ix_(ys, xs)]
             return np.diff(np.diff(sums, axis=0), axis=1)
 
-        weed, has_crop = count(WEED), count(CROP) > 0
+        weed, has_crop, has_unknown = count(WEED), count(CROP) > 0, count(UNKNOWN) > 0
         for x1, y1, x2, y2 in self.crops.xyxy[area(self.crops.xyxy) > 0]:
             has_crop |= np.outer((ys[:-1] < y2) & (ys[1:] > y1), (xs[:-1] < x2) & (xs[1:] > x1))
         cells = np.maximum(1, np.outer(np.diff(ys), np.diff(xs)))
-        return SprayGrid(weed / cells, has_crop, (weed > 0) & ~has_crop)
+        return SprayGrid(weed / cells, has_crop, (weed > 0) & ~has_crop & ~has_unknown, has_unknown)
 
 
-def find_weeds(vegetation: Pixels, spared: Pixels, crops: Detections, min_area: float) -> WeedMap:
-    """Each piece of the vegetation that is not spared is a weed, unless it is a speck."""
-    crop, weed = vegetation & spared, vegetation & (1 - spared)
+class Segmentation(NamedTuple):
+    """A weed map whose weeds are not yet measured. Its mask is handed on, not copied."""
+
+    mask: Pixels
+    crops: Detections
+    min_area: float
+    whole_weeds: Boxes
+    """Of those that nothing cuts."""
+    doubt: str | None = None
+    """Why none of the vegetation can be called weed, if that is so."""
+
+
+def find_weeds(segmentation: Segmentation) -> WeedMap:
+    """Each piece of the mask's weed is one, unless it is a speck."""
+    mask, crops, min_area = segmentation[:3]
+    weed = (mask == WEED).view(np.uint8)
     pieces = Pieces(weed)
-    is_weed, centroids = pieces.areas >= max(1, min_area), pieces.centroids
-    pieces.fill(weed, ~is_weed, 0)
+    is_weed = pieces.areas >= max(1, min_area)
+    pieces.fill(mask, ~is_weed, SOIL)
 
     # A weed that the frame cuts is deepest inside the frame, where the tool can reach it.
     framed = cv2.copyMakeBorder(weed, 1, 1, 1, 1, cv2.BORDER_CONSTANT, value=0)
     depth = cv2.distanceTransform(framed, cv2.DIST_L1, 3, dstType=cv2.CV_8U)[1:-1, 1:-1]
-    is_peak = (depth == cv2.dilate(depth, np.ones((3, 3), np.uint8))) & weed.view(bool)
-    ys, xs = np.divmod(np.flatnonzero(is_peak), weed.shape[1])
-    owners = pieces.labels[ys, xs]
-    off_centre = np.hypot(xs - centroids[owners, 0], ys - centroids[owners, 1])
-    order = np.lexsort((off_centre, -depth[ys, xs].astype(int), owners))
-    targets = np.c_[xs, ys][order[np.diff(owners[order], prepend=0) > 0]]
-    boxes, areas = pieces.boxes[is_weed], pieces.areas[is_weed]
-    return WeedMap(weed + CROP * crop, crops, boxes, centroids[is_weed], areas, targets)
+    boxes, centroids = pieces.boxes[is_weed], pieces.centroids[is_weed]
+    areas, targets = pieces.areas[is_weed], pieces.peaks(np.ascontiguousarray(depth))[is_weed]
+    reason = segmentation.doubt or (MAY_BE_CROP if (mask == UNKNOWN).any() else None)
+    return WeedMap(mask, crops, boxes, centroids, areas, targets, unknown_reason=reason)
+
+
+def _distances_to(mask: Pixels, points: Indices) -> Floats:
+    outlines, _ = cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
+    if not outlines:
+        return np.full(len(points), np.inf)
+    rim = np.vstack(outlines)[:, 0].astype(np.float32)
+    if len(points) * len(rim) > _PAIRS_A_PIXEL * mask.size:
+        distances = cv2.distanceTransform(1 - mask, cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
+        return distances[points[:, 1], points[:, 0]].astype(float)
+    nearest = cv2.batchDistance(
+        points.astype(np.float32), rim, cv2.CV_32F, None, None, cv2.NORM_L2, 1
+    )
+    return nearest[0][:, 0].astype(float)

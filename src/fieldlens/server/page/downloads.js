@@ -15,8 +15,9 @@ export function saveCounts(photos, classes, confidence) {
 }
 
 export function saveCover(photos) {
-  const rows = photos.map(({ name, answer: a }) => [name, a.weeds.length, a.crops.length, a.weed_cover, a.crop_cover]);
-  save("cover.csv", csv([["image", "weeds", "crops", "weed_cover", "crop_cover"], ...rows]));
+  const keys = ["weed_cover", "crop_cover", "unknown_cover", "unknown_reason"];
+  const rows = photos.map(({ name, answer: a }) => [name, a.weeds.length, a.crops.length, ...keys.map((k) => a[k] ?? "")]);
+  save("cover.csv", csv([["image", "weeds", "crops", ...keys], ...rows]));
 }
 
 /** The photos as they were given, with COCO labels. */

@@ -19,7 +19,7 @@ export function showPhotos(album, confidence, onChoose) {
     }
     const button = items[place].firstChild;
     const { answer, error } = album.outcome(photo) ?? {};
-    const count = answer && (answer.weeds ?? answer.shown(confidence)).length;
+    const count = answer && headline(answer, confidence);
     button.lastChild.textContent = count ?? (error ? "!" : "…");
     button.ariaCurrent = photo === album.current;
     button.classList.toggle("failed", Boolean(error));
@@ -38,8 +38,19 @@ export function showCounts(album, confidence) {
   const heading = ["", say("thisPhoto"), say("allPhotos")].map((text) => element("th", text));
   const cells = ([name, ...values]) => [element("td", ...name), ...values.map((v) => element("td", v ?? "–"))];
   $("counts").replaceChildren(element("tr", ...heading), ...rows.map((row) => element("tr", ...cells(row))));
-  $("total").value = here ? (here.weeds ?? here.shown(confidence)).length : "–";
-  $("total-of").textContent = say(album.isWeedView ? "weedsInThisPhoto" : "inThisPhoto");
+  $("total").value = here ? headline(here, confidence) : "–";
+  const doubt = here?.weeds && DOUBTS[here.unknown_reason];
+  $("total-of").textContent = say(doubt || (album.isWeedView ? "weedsInThisPhoto" : "inThisPhoto"));
+}
+
+// Why the server weeded none of a photo. Its weed cover is then unknown, and not zero.
+const DOUBTS = { "too dark": "tooDark", "no crop found": "noCrop", "unlike the model's crop": "otherCrop" };
+
+const percent = (share) => (share >= 0 ? `${(100 * share).toFixed(1)}%` : undefined);
+
+function headline(answer, confidence) {
+  if (!answer.weeds) return answer.shown(confidence).length;
+  return answer.unknown_reason in DOUBTS ? "?" : percent(answer.weed_cover);
 }
 
 function boxRows(here, all, classes, confidence) {
@@ -51,12 +62,12 @@ function boxRows(here, all, classes, confidence) {
 
 function weedRows(here, all) {
   const sum = (value) => all.reduce((total, answer) => total + value(answer), 0);
-  const percent = (share) => (share >= 0 ? `${(100 * share).toFixed(1)}%` : undefined);
   const cover = (key) => [percent(here?.[key]), percent(sum((answer) => answer[key]) / all.length)];
   return [
-    [[say("weeds")], here?.weeds.length, sum((answer) => answer.weeds.length)],
     [[swatch("#ff28c8"), say("weedCover")], ...cover("weed_cover")],
     [[swatch("#006eff"), say("cropCover")], ...cover("crop_cover")],
+    [[swatch("#ff5a00"), say("unknownCover")], ...cover("unknown_cover")],
+    [[say("targets")], here?.weeds.length, sum((answer) => answer.weeds.length)],
   ];
 }
 
