@@ -17,6 +17,7 @@ import fruit
 import load
 import opening
 import serving
+import spraying
 import weeding
 from contest import HERE, compare_latency, figures, train_ours, train_peer
 from race import STRONGEST_PEER, Race
@@ -97,14 +98,15 @@ def plan(race: Race) -> dict[str, Callable[[], dict[str, Any]]]:
     jobs["exports-pear"] = partial(exported_forms, data / "pear", race.folder("pear", "scout"))
     jobs["each-model"] = partial(commands.each_model, data / "tomato")
 
-    carrots, cauliflower = (
-        data / "carrot-weed",
-        (data / "cauliflower", work / "scout-cauliflower-5min-seed0"),
-    )
+    carrots, cauliflower = data / "carrot-weed", data / "cauliflower"
+    weeder = partial(spraying.trained, data, work, "cauliflower")
     jobs["weeds-carrot-methods"] = partial(weeding.by_method, carrots, None, ("all",))
     jobs["weeds-carrot-unseen-half"] = partial(weeding.on_unseen_half, carrots)
-    jobs["weeds-cauliflower"] = partial(weeding.by_method, *cauliflower, weeding.COMPARED)
-    jobs["weeds-720p"] = partial(weeding.frames_a_second, *cauliflower)
+    jobs["weeds-cauliflower"] = lambda: weeding.by_method(cauliflower, weeder(), weeding.COMPARED)
+    jobs["weeds-cut-plants"] = partial(spraying.cut_plants, data, work)
+    jobs["weeds-cabbage-video"] = partial(spraying.cabbage_video, data, work)
+    jobs["weeds-other-crops"] = partial(spraying.other_crops, data, work)
+    jobs["weeds-720p"] = lambda: weeding.frames_a_second(cauliflower, weeder())
     return jobs | field_jobs(race)
 
 

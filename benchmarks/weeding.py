@@ -75,7 +75,7 @@ def on_unseen_half(data: Path) -> dict[str, Any]:
 
     def on_bare_soil(method: str) -> dict[str, int]:
         mapper = fieldlens.WeedMapper(
-            lambda _: fieldlens.Detections.empty(), method=method, min_area=25
+            lambda _: fieldlens.Detections.empty(), method=method, min_area=25, fallow=True
         )
         windows = [
             np.s_[y : y + 192, x : x + 256] for y in range(0, 960, 192) for x in range(0, 1280, 256)
