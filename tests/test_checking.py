@@ -19,7 +19,7 @@ from fieldlens.core.plan import Sizes
 from fieldlens.datasets import read_dataset
 from fieldlens.datasets.dataset import SPLITS
 from fieldlens.datasets.preparing import prepare_data
-from fieldlens.datasets.sources import links_across
+from fieldlens.datasets.sources import links_across, source_groups
 from fieldlens.evaluation import score
 
 SHARED = Path(__file__).parents[2] / "shared/data"
@@ -156,6 +156,15 @@ def test_tiles_that_only_touch_leak_when_they_are_named_as_one_photo(tmp_path):
     assert name_links(tmp_path, pictures) == [
         (f"DSC_135{photo}_0", f"DSC_135{photo}_{tile}") for photo in range(3) for tile in (1, 2)
     ]
+
+
+def test_long_series_are_grouped_only_if_their_pictures_join(tmp_path):
+    def groups(folder, series):
+        named = ((f"field{s}_{n}.jpg", one) for s in range(2) for n, one in enumerate(series(s)))
+        return len(source_groups([save(tmp_path / folder / name, one) for name, one in named]))
+
+    assert groups("tiles", lambda s: cut(foliage(s, (576, 288)), 96).values()) == 2
+    assert groups("photos", lambda s: [foliage([s, n], (96, 96)) for n in range(18)]) == 36
 
 
 @pytest.mark.parametrize(

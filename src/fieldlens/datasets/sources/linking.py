@@ -16,12 +16,11 @@ from fieldlens.core.progress import progress_bar
 from fieldlens.datasets.sources.alignment import compare
 from fieldlens.datasets.sources.candidates import Entries, index_entries, likely_pairs
 from fieldlens.datasets.sources.names import are_near_frames, likely_sources, sure_sources
-from fieldlens.datasets.sources.seams import any_adjoin
+from fieldlens.datasets.sources.seams import are_tiled
 from fieldlens.datasets.sources.signature import Rim, Signature, signature_of
 
 _MOST_LINKS_BY_KEY = 12
-_LEAST_BORNE_OUT = 0.2
-"""The share of photos whose pictures must agree with their names, for names to be evidence."""
+_LEAST_OVERLAPPING_SHARE = 0.2
 
 
 class Link(NamedTuple):
@@ -66,7 +65,7 @@ def source_groups(paths: Sequence[Path], *, join_retakes: bool = True) -> list[l
             name = leaders[name]
         return name
 
-    for first, second, evidence in _survey(paths, names)[0].links:
+    for first, second, evidence in links_across(paths, names).links:
         if join_retakes or evidence not in ("frame", "retake"):
             leaders[leader_of(names[second])] = leader_of(names[first])
     groups = defaultdict(list)
@@ -87,11 +86,11 @@ def _are_borne_out(
         members[sources[index]].append(index)
     split = {source for source, own in members.items() if len({sides[i] for i in own}) > 1}
     overlapping = {sources[a] for a, b, why in links if why == "copy" and sources[a] == sources[b]}
-    joined = [
-        source in overlapping or any_adjoin([rims[index] for index in members[source]])
-        for source in split
-    ]
-    return any(joined) and sum(joined) >= _LEAST_BORNE_OUT * len(joined)
+    if not split:
+        return False
+    if len(overlapping) >= _LEAST_OVERLAPPING_SHARE * len(split):
+        return True
+    return are_tiled([[rims[index] for index in own] for own in members.values() if len(own) > 1])
 
 
 def _survey(paths: Sequence[Path], sides: Sequence[Hashable]) -> tuple[Survey, dict[int, Rim]]:

@@ -30,7 +30,7 @@ _LEAST_ROUND = 0.14
 PATTERN_LENGTH = len(_ACROSS)
 
 Rim = tuple[Pixels, ...]
-"""A picture's outermost pixels, in grey: at the left, right, top and bottom."""
+"""A picture's outermost pixels: at the left, right, top and bottom."""
 
 
 class Signature(NamedTuple):
@@ -45,7 +45,8 @@ class Signature(NamedTuple):
 
 def signature_of(photo: Photo) -> Signature:
     size = _scaled(photo.size, SIDE / max(photo.size))
-    grey = cv2.cvtColor(photo.pixels(size), cv2.COLOR_RGB2GRAY)
+    pixels = photo.pixels(size)
+    grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
     places, patterns = [], []
     for shrink, count in _SPOTS_AT_SHRINK.items():
         smaller = resize(grey, _scaled(size, 1 / shrink))
@@ -53,7 +54,7 @@ def signature_of(photo: Photo) -> Signature:
         places.append((spots + 0.5) * np.divide(size, size_of(smaller)))
         patterns.append(around)
     thumbnail = resize(grey, _scaled(size, 1 / THUMBNAIL_SHRINK))
-    rim = tuple(line.copy() for line in (grey[:, 0], grey[:, -1], grey[0], grey[-1]))
+    rim = tuple(line.copy() for line in (pixels[:, 0], pixels[:, -1], pixels[0], pixels[-1]))
     return Signature(
         np.vstack(places).astype(np.float16), as_patterns(np.vstack(patterns)), thumbnail, rim
     )
