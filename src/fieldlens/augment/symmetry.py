@@ -33,7 +33,7 @@ _LEAST_ACCURACY = 0.7
 _LEAST_MARGIN_KEPT = 0.7
 """The share of the margin between two classes that must be left after learning moved copies."""
 _SIGNIFICANCE = 0.01
-"""Seven objects, all taken for the other class once they are moved, are just enough."""
+"""Seven objects, all taken for the other class once they are moved, are enough for two classes."""
 
 
 def fit_symmetry(recipe: Augmentation, data: TrainingData) -> Augmentation:
@@ -74,7 +74,8 @@ class _Classifier:
         # Averaging a kernel over a group of moves is learning from every moved copy.
         averaged = np.mean([self._kernels[move] for move in moves], axis=0)
         (augmented,) = self._scores(averaged, [averaged])
-        kept = {}
+        # The more classes there are, the more pairs can look confused by luck.
+        significance, kept = _SIGNIFICANCE / max(1, len(self._classes) - 1), {}
         for pair in combinations(range(len(self._classes)), 2):
             before, after = self._margin(self._plain[_STILL], pair), self._margin(augmented, pair)
             if before <= 0 or after >= _LEAST_MARGIN_KEPT * before:
@@ -82,7 +83,8 @@ class _Classifier:
             is_right = self._is_right(self._plain[_STILL], pair)
             if is_right.mean() < _LEAST_ACCURACY:
                 continue
-            if any(_is_worse(is_right, self._is_right(self._plain[m], pair)) for m in moves):
+            moved = (self._is_right(self._plain[move], pair) for move in moves)
+            if min(_p_value(is_right, one) for one in moved) <= significance:
                 kept[pair] = after / before
         if not kept:
             return None
@@ -127,8 +129,8 @@ def _kernels(patches: Patches) -> dict[Move, Floats]:
     return dict(zip(_ALL, likeness / len(features[_STILL]), strict=True))
 
 
-def _is_worse(before: Flags, after: Flags) -> bool:
-    """McNemar's exact test, one-sided."""
+def _p_value(before: Flags, after: Flags) -> float:
+    """McNemar's exact test that fewer are right after than before."""
     lost, gained = int((before & ~after).sum()), int((after & ~before).sum())
     as_uneven = sum(math.comb(lost + gained, count) for count in range(gained + 1))
-    return bool(as_uneven / 2 ** (lost + gained) <= _SIGNIFICANCE)
+    return float(as_uneven / 2 ** (lost + gained))
