@@ -3,6 +3,7 @@
 import json
 import shutil
 import threading
+from importlib.util import find_spec
 
 import numpy as np
 import onnx
@@ -16,6 +17,8 @@ from fieldlens.core.boxes import iou
 from fieldlens.deployment import forms, scoring
 from fieldlens.runtime import openvino_engine
 
+needs_pnnx = pytest.mark.skipif(not find_spec("pnnx"), reason="needs the export extra")
+
 
 @pytest.mark.parametrize(
     ("form", "int8", "engine"),
@@ -24,7 +27,7 @@ from fieldlens.runtime import openvino_engine
         ("onnx", True, ""),
         ("openvino", False, "OpenVINO"),
         ("openvino", True, "OpenVINO int8"),
-        ("ncnn", False, "ncnn"),
+        pytest.param("ncnn", False, "ncnn", marks=needs_pnnx),
     ],
 )
 def test_every_form_is_scored_loads_and_finds_the_same(
@@ -103,7 +106,7 @@ def test_a_file_that_appears_during_an_export_is_not_replaced(tmp_path, monkeypa
     assert contents(tmp_path, hidden=True) == {"a.onnx": b"mine"}
 
 
-@pytest.mark.parametrize("form", ["openvino", "ncnn"])
+@pytest.mark.parametrize("form", ["openvino", pytest.param("ncnn", marks=needs_pnnx)])
 def test_an_export_with_a_part_missing_says_so(cli, tmp_path, form):
     assert cli("export", "fruit", "--format", form, "--out", tmp_path)[0] == 0
     assert "already exists" in cli("export", "fruit", "--format", form, "--out", tmp_path)[2]
@@ -112,6 +115,7 @@ def test_an_export_with_a_part_missing_says_so(cli, tmp_path, form):
         fieldlens.load(tmp_path)
 
 
+@needs_pnnx
 def test_bench_times_each_engine_of_each_model(cli, run, orchard, tmp_path):
     fieldlens.export("fruit", tmp_path, format="ncnn")
     options = "--model", run.path, "--model", tmp_path, "--seconds=0.1"

@@ -9,6 +9,7 @@ import numpy as np
 from fieldlens.augment.library import Library
 from fieldlens.augment.pipeline import Pipeline
 from fieldlens.augment.scene import Scene
+from fieldlens.augment.symmetry import fit_symmetry
 from fieldlens.augment.variety import recipe_for_crop
 from fieldlens.core.arrays import Pixels
 from fieldlens.core.boxes import rescale
@@ -66,6 +67,7 @@ def write_augmented(
     layout.keep_out(Path(out))
     with new_folder(out, "augment") as folder:
         prepared = prepare_data(layout, spec.recipe.size, adapts=spec.recipe.auto_scale)
+        spec = replace(spec, augmentation=fit_symmetry(spec.augmentation, prepared))
         count = count or len(prepared.train)
         # Validation stays on untouched photos: any held out of the copies would leak.
         val = tuple(replace(sample, split="val") for sample in prepared.val)
