@@ -22,7 +22,7 @@ _SEEN_AGAIN_IOU = 0.3
 _LEAST_EVIDENCE, _ENOUGH_EVIDENCE, _MOST_EVIDENCE = -3, 3, 10
 """In frames that showed the crop, less those that did not."""
 _FRAMES_BETWEEN_CHECKS = 5
-_LONGEST_GAP, _UNKNOWN_STEP = 4.0, 0.02
+_LONGEST_GAP, _UNKNOWN_STEP = 4.0, 0.08
 """In lengths of the frame; the second is assumed where the motion cannot be told."""
 _CUT_LEVELS = 12
 """With no motion to explain it, such a change of mean colour is a cut to another scene."""
