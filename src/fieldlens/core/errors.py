@@ -1,5 +1,6 @@
 """Errors that are shown as one message, with no traceback."""
 
+import errno
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,8 +43,10 @@ def is_out_of_memory(error: BaseException) -> bool:
     """Whether this is how Python or one of our libraries says that memory ran out."""
     if isinstance(error, InputError):  # a file may have been blamed for it
         return isinstance(error.__context__, RuntimeError) and is_out_of_memory(error.__context__)
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return True
     words = getattr(error, "strerror", None) or str(error)  # the first leaves out file names
-    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(words))
+    return bool(_OUT_OF_MEMORY.search(words))
 
 
 @contextmanager
