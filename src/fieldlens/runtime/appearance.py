@@ -7,9 +7,11 @@ training objects give a Gaussian, and a new one is judged by its Mahalanobis dis
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from fieldlens.core.arrays import Boxes, Floats, Indices, Pixels
 from fieldlens.core.images import resize
@@ -103,11 +105,11 @@ def _window_features(window: Pixels) -> Floats:
         blurred = cv2.GaussianBlur(channels, (4 * sigma + 1,) * 2, sigma)
         details.append(cv2.absdiff(channels, blurred).reshape(-1, 3)[_parts(len(window))[-1]])
         channels = blurred
-    textures = np.log(_quantiles(np.hstack(details).astype(np.float32), (0.3, 0.9)) + 0.002)
+    textures = np.log(_quantiles(np.hstack(details), (0.3, 0.9)) + 0.002)
     return np.r_[colours / _COLOUR_NOISE, contrasts / _CONTRAST_NOISE, textures / _TEXTURE_NOISE]
 
 
-def _quantiles(columns: Floats, shares: Sequence[float]) -> Floats:
+def _quantiles(columns: NDArray[Any], shares: Sequence[float]) -> Floats:
     """Several times quicker than NumPy's own, which interpolates."""
     ordered = np.sort(np.ascontiguousarray(columns.T), axis=1)
     return ordered[:, [int(share * len(columns)) for share in shares]].ravel()
