@@ -307,7 +307,10 @@ def test_large_photos_take_turns_and_small_ones_pass_them(fruit, monkeypatch, si
 
 
 def test_running_out_of_memory_is_one_refusal_and_the_server_goes_on(fruit):
-    greedy = Model(lambda _: np.ones(2**60, np.uint8), fruit.info, "greedy")
+    def network(_batch):
+        raise RuntimeError("Failed to allocate 201326592 bytes of memory")
+
+    greedy = Model(network, fruit.info, "greedy")
     client = asking(
         create_app({"greedy": greedy, "m": fruit}, limits=Limits(requests=1)), "localhost"
     )

@@ -42,6 +42,8 @@ SHORTAGES = {
 
 @pytest.mark.parametrize("name", SHORTAGES)
 def test_a_command_says_so_in_one_line(cli, monkeypatch, name):
+    if sys.platform == "win32" and name not in ("CUDA", "MPS", "the system"):
+        pytest.skip("Wine's heap does not survive a request of this size")
     monkeypatch.setitem(vars(fieldlens), "bench", lambda *_, **__: SHORTAGES[name]())
     status, output, messages = cli("bench")
     assert (status, output, messages.count("\n")) == (1, "", 1)
