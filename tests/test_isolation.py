@@ -42,7 +42,7 @@ def fresh(tmp_path):
     """Run a command as a new user would: an empty home, and `CI` unset."""
     home = tmp_path / "home"
     home.mkdir()
-    inherited = {k: v for k, v in os.environ.items() if k in ("PATH", "SYSTEMROOT")}
+    inherited = {k: v for k, v in os.environ.items() if k in ("PATH", "PYTHONPATH", "SYSTEMROOT")}
     base = inherited | dict.fromkeys(["HOME", "USERPROFILE", "LOCALAPPDATA"], str(home))
 
     def call(*arguments, absent=(), hub=None):
