@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from tempfile import TemporaryFile
 
 import pytest
 from scenery import texture, write_video
@@ -47,13 +48,18 @@ def fresh(tmp_path):
 
     def call(*arguments, absent=(), hub=None):
         options = json.dumps([absent, ["127.0.0.1"] if hub else [], str(tmp_path)])
-        result = subprocess.run(
-            [sys.executable, "-c", PROGRAM, options, *map(str, arguments)],
-            env=base | ({"HF_ENDPOINT": hub} if hub else {}),
-            capture_output=True,
-            text=True,
-            check=False,
-        )
+        # Not pipes: under Wine, ONNX Runtime starts a desktop process that keeps them open.
+        with TemporaryFile("w+") as output, TemporaryFile("w+") as messages:
+            result = subprocess.run(
+                [sys.executable, "-c", PROGRAM, options, *map(str, arguments)],
+                env=base | ({"HF_ENDPOINT": hub} if hub else {}),
+                stdout=output,
+                stderr=messages,
+                check=False,
+            )
+            output.seek(0)
+            messages.seek(0)
+            result.stdout, result.stderr = output.read(), messages.read()
         assert not (tmp_path / "network").exists(), (tmp_path / "network").read_text()
         modules, result.ort_switch = json.loads((tmp_path / "modules").read_text())
         result.imported = {name.partition(".")[0] for name in modules}
