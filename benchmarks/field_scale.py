@@ -101,9 +101,15 @@ def write_large_photos(data: Path, folder: Path) -> list[Path]:
 def label_ceiling(data: Path) -> dict[str, float]:
     """The scores of a finder that gives every training label's centre, and one size for all."""
     dataset = read_dataset(data, ["train"])
-    half = np.median(np.vstack([sides(sample.boxes) for sample in dataset.samples]), axis=0) / 2
+    half = (
+        np.median(np.vstack([sides(sample.objects.xyxy) for sample in dataset.samples]), axis=0) / 2
+    )
     rng, found = np.random.default_rng(0), []
     for sample in dataset.samples:
-        boxes = np.hstack([centres(sample.boxes) - half, centres(sample.boxes) + half])
-        found.append(fieldlens.Detections(boxes, rng.uniform(0.5, 1, len(boxes)), sample.class_ids))
+        boxes = np.hstack(
+            [centres(sample.objects.xyxy) - half, centres(sample.objects.xyxy) + half]
+        )
+        found.append(
+            fieldlens.Detections(boxes, rng.uniform(0.5, 1, len(boxes)), sample.objects.class_ids)
+        )
     return {"ap50": round(score(dataset.samples, found, dataset.names).overall.ap50, 4)}

@@ -28,7 +28,7 @@ def make_wall(samples: Sequence[Sample]) -> tuple[np.ndarray, np.ndarray]:
         above = (HEIGHT - len(photo)) // 2
         margins = above, HEIGHT - len(photo) - above, 0, 0
         photos.append(cv2.copyMakeBorder(photo, *margins, cv2.BORDER_CONSTANT, value=(60, 80, 50)))
-        boxes.append(factor * sample.boxes + [left, above] * 2)
+        boxes.append(factor * sample.objects.xyxy + [left, above] * 2)
         left += photo.shape[1]
     return np.hstack(photos), np.vstack(boxes)
 

@@ -43,10 +43,11 @@ def detections(boxes, scores=None, class_ids=None):
     )
 
 
-def sample(boxes, class_ids=None, difficult=None, size=(640, 480), path="a.jpg"):
+def sample(boxes, class_ids=None, flags=None, size=(640, 480), path="a.jpg"):
     found = detections(boxes, class_ids=class_ids)
-    difficult = np.array([False] * len(found) if difficult is None else difficult, bool)
-    return Sample(Path(path), Path(path).name, size, found.xyxy, found.class_ids, difficult)
+    return Sample(
+        Path(path), Path(path).name, size, Detections.labels(boxes, found.class_ids, flags)
+    )
 
 
 def write_image(path, size=(100, 50), **options):
@@ -94,4 +95,4 @@ def lay_out(root, files):
 
 def only_box(root):
     (one,) = read_dataset(root).samples
-    return one.boxes[0].round(3).tolist()
+    return one.objects.xyxy[0].round(3).tolist()

@@ -12,7 +12,7 @@ from fieldlens.augment.mixing import copy_paste, occlude
 from fieldlens.augment.pipeline import Pipeline
 from fieldlens.augment.scene import Scene
 from fieldlens.augment.weather import WEATHER, fog
-from fieldlens.core.boxes import as_boxes
+from fieldlens.core.detections import Detections
 from fieldlens.core.enhancing import enhance
 from fieldlens.core.plan import Sizes
 from fieldlens.datasets import read_dataset
@@ -28,7 +28,7 @@ def block(box=(150, 100, 200, 170), class_id=0):
     """A white object on black, in the colour channel of its class."""
     image = np.zeros((300, 400, 3), np.uint8)
     image[box[1] : box[3], box[0] : box[2], class_id] = 255
-    return Scene(image, as_boxes(box), np.array([class_id]))
+    return Scene(image, Detections.labels(box, [class_id]))
 
 
 def extent(mask):
@@ -41,7 +41,7 @@ def test_a_crops_boxes_lie_on_its_pixels(rng, scale, is_tilted):
     tilt = {"rotate": 180, "shear": 10} if is_tilted else {}
     recipe = Augmentation(stretch=0.1, shift=0.1, flip_vertical=True, quarter_turns=True, **tilt)
     crop = random_crop(block(), 320, recipe, rng, scale=scale, centre=np.array([170, 130]))
-    assert crop.boxes[0] == pytest.approx(
+    assert crop.objects.xyxy[0] == pytest.approx(
         extent(crop.image[..., 0] > 127), abs=1.8 if is_tilted else 0.8
     )
 
@@ -49,7 +49,7 @@ def test_a_crops_boxes_lie_on_its_pixels(rng, scale, is_tilted):
 @given(seeds, st.floats(0.2, 2))
 def test_a_crop_near_an_object_holds_it(rng, scale):
     crop = random_crop(block(), 128, Augmentation(), rng, scale=scale, near=np.array([175, 135]))
-    assert len(crop.boxes) == 1
+    assert len(crop.objects) == 1
 
 
 @given(seeds)
@@ -58,15 +58,19 @@ def test_a_mosaic_labels_every_object_that_shows(rng):
     crop = Pipeline(recipe, Sizes.fixed(400), rng, lambda: block(class_id=1))(block(), 400)
     for class_id in (0, 1):
         covered = np.zeros((400, 400), bool)
-        for x1, y1, x2, y2 in crop.boxes[crop.class_ids == class_id].round().astype(int):
+        for x1, y1, x2, y2 in (
+            crop.objects.xyxy[crop.objects.class_ids == class_id].round().astype(int)
+        ):
             covered[y1:y2, x1:x2] = True
-        assert (covered != (crop.image[..., class_id] > 180)).sum() <= 300 * max(1, len(crop.boxes))
+        assert (covered != (crop.image[..., class_id] > 180)).sum() <= 300 * max(
+            1, len(crop.objects)
+        )
 
 
 def test_mixup_shows_and_labels_both():
     recipe, rng = Augmentation(mixup=1, flip_horizontal=False), np.random.default_rng(0)
     crop = Pipeline(recipe, Sizes.fixed(400), rng, lambda: block(class_id=1))(block(), 400)
-    for box, class_id in zip(crop.boxes, (0, 1), strict=True):
+    for box, class_id in zip(crop.objects.xyxy, (0, 1), strict=True):
         assert box == pytest.approx(extent(abs(crop.image[..., class_id] - 127.5) < 5), abs=1)
 
 
@@ -76,9 +80,9 @@ def test_a_pasted_object_is_labelled_and_hides_no_other(rng):
     pasted = copy_paste(scene, block((10, 10, 50, 40), class_id=1), rng)
     assert not scene.image[..., 1].any()
     assert np.array_equal(pasted.image[..., 0], scene.image[..., 0])
-    assert pasted.class_ids.tolist() == ([0, 1] if pasted.image[..., 1].any() else [0])
-    if len(pasted.boxes) == 2:
-        assert pasted.boxes[1].tolist() == extent(pasted.image[..., 1])
+    assert pasted.objects.class_ids.tolist() == ([0, 1] if pasted.image[..., 1].any() else [0])
+    if len(pasted.objects) == 2:
+        assert pasted.objects.xyxy[1].tolist() == extent(pasted.image[..., 1])
 
 
 def test_occlusion_hides_a_part_and_never_most():
@@ -152,7 +156,7 @@ def test_copies_are_of_the_training_images_alone_and_can_be_trained_on(cli, orch
     assert (len(copies.train), copies.names) == (50, source.names)
     assert {s.path.stem.split("_")[0] for s in copies.train} == {s.path.stem for s in source.train}
     assert {s.fingerprint for s in copies.val} == {s.fingerprint for s in source.val}
-    assert sum(len(s.boxes) for s in copies.val) == sum(len(s.boxes) for s in source.val)
+    assert sum(len(s.objects) for s in copies.val) == sum(len(s.objects) for s in source.val)
     assert len(read_dataset(tmp_path / "a").samples) == 54
     assert copies.digest() == prepare_data(tmp_path / "b", None).digest()
     assert Image.open(tmp_path / "a/sheet.jpg").width > 1900

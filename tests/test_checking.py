@@ -15,6 +15,7 @@ from PIL import Image
 import fieldlens
 from fieldlens import InputError
 from fieldlens.augment.library import Library
+from fieldlens.core.detections import CROWD
 from fieldlens.core.plan import Sizes
 from fieldlens.datasets import read_dataset
 from fieldlens.datasets.dataset import SPLITS
@@ -331,11 +332,8 @@ def test_a_model_ranks_spoilt_labels_first(orchard, model, tmp_path):
     assert "wrong" in reasons[labels[1].stem]
 
 
-CROWDED = replace(
-    sample(
-        [[0, 0, 60, 50], [10, 10, 30, 30], [70, 0, 90, 20]], difficult=[1, 0, 0], size=(100, 50)
-    ),
-    crowds=(0,),
+CROWDED = sample(
+    [[0, 0, 60, 50], [10, 10, 30, 30], [70, 0, 90, 20]], flags=[CROWD, 0, 0], size=(100, 50)
 )
 
 
@@ -351,7 +349,7 @@ def test_a_crowd_is_learnt_as_neither_object_nor_background(tmp_path):
         Library([replace(CROWDED, path=path)], Sizes.fixed(100))[0],
         np.array(Image.open(path)),
     )
-    assert scene.boxes.tolist() == CROWDED.boxes[1:].tolist()
+    assert scene.objects.xyxy.tolist() == CROWDED.objects.xyxy[1:].tolist()
     assert (scene.image[:, 30:60] == 114).all()
     assert np.array_equal(scene.image[10:30, 10:30], pixels[10:30, 10:30])
 

@@ -64,7 +64,7 @@ def test_labels_from_detect_can_be_trained_on(model, photos, tmp_path, label_for
     (photos / "a.png").unlink()
     batch = fieldlens.detect(photos, model, tmp_path / "out", labels=[label_format, "coco"])
     shutil.copytree(tmp_path / "out" / label_format, photos, dirs_exist_ok=True)
-    boxes = sum(len(one.boxes) for one in read_dataset(photos).samples)
+    boxes = sum(len(one.objects) for one in read_dataset(photos).samples)
     assert boxes == sum(batch.counts.values()) > 0
     assert len(COCO(tmp_path / "out/coco/annotations.json").anns) == boxes
     with pytest.raises(fieldlens.InputError, match="already has labels"):

@@ -21,6 +21,7 @@ from pycocotools.coco import COCO
 
 import fieldlens
 from fieldlens import InputError
+from fieldlens.core.detections import CROWD, DIFFICULT, Detections
 from fieldlens.datasets import Dataset, Sample, fetching, read_dataset
 from fieldlens.datasets.dataset import SPLITS
 from fieldlens.datasets.exporting import write_dataset
@@ -43,11 +44,10 @@ def random_dataset(folder, names, rng):
         size, count = (60 + number, 50), rng.integers(4)
         boxes = np.sort(rng.uniform(0, size, (count, 2, 2)), axis=1).reshape(-1, 4)
         difficult, split = rng.random(count) < 0.4, rng.choice(["train", "val", "test"])
-        crowds = tuple(np.flatnonzero(difficult)[::2].tolist())
-        ids = rng.integers(len(names), size=count)
-        samples.append(
-            Sample(write_image(path, size), path.name, size, boxes, ids, difficult, split, crowds)
-        )
+        flags = DIFFICULT * difficult
+        flags[np.flatnonzero(difficult)[::2]] = CROWD
+        objects = Detections.labels(boxes, rng.integers(len(names), size=count), flags)
+        samples.append(Sample(write_image(path, size), path.name, size, objects, split))
     return Dataset(tuple(names), tuple(samples))
 
 
@@ -68,12 +68,10 @@ def test_round_trips_keep_every_box_class_and_split(first, second, names, seed):
             if "yolo" in (first, second):
                 ours = ours.without_crowds()
             else:
-                assert (theirs.difficult.tolist(), theirs.crowds) == (
-                    ours.difficult.tolist(),
-                    ours.crowds,
-                )
-            assert theirs.boxes == pytest.approx(ours.boxes, abs=0.03)
-            assert theirs.class_ids.tolist() == ours.class_ids.tolist()
+                assert theirs.objects.is_difficult.tolist() == ours.objects.is_difficult.tolist()
+                assert theirs.objects.is_crowd.tolist() == ours.objects.is_crowd.tolist()
+            assert theirs.objects.xyxy == pytest.approx(ours.objects.xyxy, abs=0.03)
+            assert theirs.objects.class_ids.tolist() == ours.objects.class_ids.tolist()
             is_held_out = may_hold_out and (ours.split, theirs.split) == ("train", "val")
             assert theirs.split == ours.split or is_held_out
             assert theirs.path.read_bytes() == ours.path.read_bytes()

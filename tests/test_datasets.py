@@ -156,7 +156,7 @@ def test_the_recorded_size_tells_whether_voc_boxes_are_upright(tmp_path, size, e
 
 def test_difficult_is_kept(tmp_path):
     lay_out(tmp_path, {"a.jpg": None, "a.xml": voc(extra="<difficult>1</difficult>")})
-    assert read_dataset(tmp_path).samples[0].difficult.tolist() == [True]
+    assert read_dataset(tmp_path).samples[0].objects.is_difficult.tolist() == [True]
 
 
 @pytest.mark.parametrize(("labelled", "read", "said"), [(19, 20, "as empty"), (10, 10, "left out")])
@@ -181,7 +181,7 @@ def test_any_label_text_is_read_or_refused(text):
         except InputError as error:
             assert "a.txt, line" in str(error)  # noqa: PT017
         else:
-            assert (read.boxes[:, 2:] >= read.boxes[:, :2]).all()
+            assert (read.objects.xyxy[:, 2:] >= read.objects.xyxy[:, :2]).all()
 
 
 def test_labelme_points_at_its_image(tmp_path):
@@ -200,7 +200,9 @@ def test_output_names_never_collide(names):
 
 def named_objects(root):
     dataset = read_dataset(root)
-    return [(s.name, s.split, *(dataset.names[n] for n in s.class_ids)) for s in dataset.samples]
+    return [
+        (s.name, s.split, *(dataset.names[n] for n in s.objects.class_ids)) for s in dataset.samples
+    ]
 
 
 def test_each_data_yaml_further_down_splits_and_names_its_own_part(tmp_path):

@@ -155,7 +155,7 @@ def test_a_cvat_track_labels_its_frames(tmp_path):
     )
     files = {"annotations.xml": f'<annotations><track label="pear">{boxes}</track></annotations>'}
     lay_out(tmp_path, files | {"images/frame_000000.PNG": None, "images/frame_000001.PNG": None})
-    assert [one.boxes.tolist() for one in read_dataset(tmp_path).samples] == [[BOX], []]
+    assert [one.objects.xyxy.tolist() for one in read_dataset(tmp_path).samples] == [[BOX], []]
 
 
 def test_an_embedded_image_is_read_and_nothing_is_written_beside_it(tmp_path):
@@ -188,7 +188,7 @@ def test_coco_splits_may_number_their_classes_differently(tmp_path, files):
         lay_out(tmp_path, named)
     dataset = read_dataset(tmp_path)
     assert dataset.names == ("pear", "fig")
-    assert [(one.split, *one.class_ids) for one in dataset.samples] == [
+    assert [(one.split, *one.objects.class_ids) for one in dataset.samples] == [
         ("train", 0),
         ("val", 1),
         ("test", 0),
@@ -300,7 +300,9 @@ def test_any_damage_is_read_or_refused_in_words(variant, seed, patch):
         except InputError as error:
             assert folder in str(error)  # noqa: PT017
         else:
-            assert all(((one.boxes >= 0) & (one.boxes <= 100)).all() for one in samples)
+            assert all(
+                ((one.objects.xyxy >= 0) & (one.objects.xyxy <= 100)).all() for one in samples
+            )
 
 
 class WindowsName(zipfile.ZipInfo):
@@ -315,7 +317,7 @@ def test_a_zip_from_chinese_windows_or_a_mac_reads_like_its_folder(tmp_path):
         archive.writestr(WindowsName("果园\\验证集\\梨 1.xml"), voc())
         archive.writestr("__MACOSX/果园/._梨 1.JPG", "")
     (one,) = read_dataset(tmp_path / "果园.zip").samples
-    assert (one.name, one.split, one.boxes.tolist()) == ("验证集/梨 1.JPG", "val", [BOX])
+    assert (one.name, one.split, one.objects.xyxy.tolist()) == ("验证集/梨 1.JPG", "val", [BOX])
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.jpg", "果园.zip"]
 
 
@@ -427,7 +429,7 @@ def test_labelme_shapes_of_one_label_and_group_are_one_object(tmp_path, labels, 
     shapes = [{"label": label, "points": xy, "group_id": group} for label, xy, group in parts]
     lay_out(tmp_path, {"a.jpg": None, "a.json": labelme(shapes=shapes)})
     expected = [BOX] if count == 1 else [[20, 15, 25, 35], [35, 15, 40, 35]]
-    assert read_dataset(tmp_path).samples[0].boxes.tolist() == expected
+    assert read_dataset(tmp_path).samples[0].objects.xyxy.tolist() == expected
 
 
 def test_cvat_joins_grouped_polygons_but_not_grouped_boxes(tmp_path):
@@ -436,7 +438,7 @@ def test_cvat_joins_grouped_polygons_but_not_grouped_boxes(tmp_path):
     inner = "".join(f'<{shape} label="pear" group_id="1"/>' for shape in shapes)
     text = f'<annotations><image name="a.jpg">{inner}</image></annotations>'
     (one,) = read_dataset(lay_out(tmp_path, {"a.jpg": None, "x.xml": text})).samples
-    assert one.boxes.tolist() == [BOX, [60, 1, 65, 9], [70, 1, 75, 9]]
+    assert one.objects.xyxy.tolist() == [BOX, [60, 1, 65, 9], [70, 1, 75, 9]]
 
 
 def test_json_min_repeats_a_region_for_each_control_tag(tmp_path):
@@ -448,7 +450,11 @@ def test_json_min_repeats_a_region_for_each_control_tag(tmp_path):
         "label": [there | {"labels": ["fig"]}, here | {"labels": ["pear"]}],
     }
     dataset = read_dataset(lay_out(tmp_path, {"a.jpg": None, "y.json": json.dumps([task])}))
-    assert [dataset.names[n] for n in dataset.samples[0].class_ids] == ["pear", "fig", "object"]
+    assert [dataset.names[n] for n in dataset.samples[0].objects.class_ids] == [
+        "pear",
+        "fig",
+        "object",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -479,7 +485,7 @@ def boxes_by_frame(root, meta, tracks, frames):
     text = f"<annotations><meta>{meta}</meta>{tracks}</annotations>"
     dataset = read_dataset(lay_out(root, files | {"annotations.xml": text}))
     assert "missing image" not in {problem.kind for problem in dataset.problems}
-    return [(one.split, int(one.path.stem[6:]), len(one.boxes)) for one in dataset.samples]
+    return [(one.split, int(one.path.stem[6:]), len(one.objects)) for one in dataset.samples]
 
 
 @pytest.mark.parametrize("part", ["task", "job"])

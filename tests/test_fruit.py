@@ -73,7 +73,7 @@ def test_training_starts_from_it_only_when_asked(cli, orchard, run, tmp_path, mo
 def test_recolouring_changes_the_fruit_and_not_the_leaf_before_it():
     image = cv2.circle(np.full((60, 60, 3), 90, np.uint8), (30, 30), 20, (60, 60, 200), -1)
     image[:, 38:44] = 40, 140, 40
-    scene = Scene(image, np.float32([[10, 10, 51, 51]]), np.zeros(1, int))
+    scene = Scene(image, fieldlens.Detections.labels([[10, 10, 51, 51]], [0]))
     is_changed = (recolour(scene, np.random.default_rng(0)).image != image).any(axis=2)
     assert is_changed[20:40, 20:36].all()
     for kept in (is_changed[:, 38:44], is_changed[:10], is_changed[10:13, 10:13]):

@@ -31,7 +31,7 @@ def perfect(dataset, image_id, category_id):
         }
         for number, sample in enumerate(dataset.samples)
         for (x1, y1, x2, y2), class_id in zip(
-            sample.boxes.tolist(), sample.class_ids.tolist(), strict=True
+            sample.objects.xyxy.tolist(), sample.objects.class_ids.tolist(), strict=True
         )
     ]
 

@@ -109,7 +109,9 @@ def test_count_correct_download_and_train(visit, model, photos, tmp_path):
     labels = downloaded(page, "#save-labels", tmp_path)
     assert zipfile.ZipFile(labels).testzip() is None
     first, second = read_dataset(labels).samples
-    assert first.boxes == pytest.approx(np.vstack([found.xyxy[1:], [10, 20, 50, 70]]), abs=0.6)
+    assert first.objects.xyxy == pytest.approx(
+        np.vstack([found.xyxy[1:], [10, 20, 50, 70]]), abs=0.6
+    )
     assert second.path.read_bytes() == photos[1].read_bytes()
     changes = {"backbone_weights": "random", "crop": 64}
     assert fieldlens.train(labels, tmp_path / "run", steps=2, settings=changes).is_finished

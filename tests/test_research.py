@@ -146,8 +146,8 @@ def test_heat_lies_on_the_objects_of_the_class_asked_for(run, orchard):
     for sample in read_dataset(orchard, ["test"]).samples:
         heat = explainer.heat_map(PhotoFile(sample.path), class_id=1)
         masks = np.zeros((2, *heat.shape), bool)
-        boxes = (sample.boxes * heat.shape[1] / sample.size[0]).round().astype(int)
-        for (x1, y1, x2, y2), class_id in zip(boxes, sample.class_ids, strict=True):
+        boxes = (sample.objects.xyxy * heat.shape[1] / sample.size[0]).round().astype(int)
+        for (x1, y1, x2, y2), class_id in zip(boxes, sample.objects.class_ids, strict=True):
             masks[class_id, y1:y2, x1:x2] = True
         on_own, on_other = (
             on_own + heat[masks[1]].sum(),

@@ -1,5 +1,4 @@
 import tracemalloc
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,6 +6,7 @@ from builders import detections, sample
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from fieldlens.core.detections import CROWD, DIFFICULT
 from fieldlens.evaluation import score
 
 A, B, C = [0, 0, 10, 10], [100, 100, 150, 150], [300, 200, 420, 320]
@@ -21,7 +21,7 @@ def random_scene(rng, count):
         boxes[picks, 2:3] - boxes[picks, :1]
     )
     guesses = np.vstack([near, [A, B]])
-    class_ids = np.append(truth.class_ids[picks], [0, 3])
+    class_ids = np.append(truth.objects.class_ids[picks], [0, 3])
     return truth, detections(guesses, rng.random(len(guesses)).round(2), class_ids)
 
 
@@ -31,7 +31,9 @@ def oracle(samples, found):
             box = [x1, y1, x2 - x1, y2 - y1]
             yield {"image_id": image, "category_id": class_id, "bbox": box, "area": box[2] * box[3]}
 
-    labels = [row for n, s in enumerate(samples) for row in rows(n, s.boxes, s.class_ids)]
+    labels = [
+        row for n, s in enumerate(samples) for row in rows(n, s.objects.xyxy, s.objects.class_ids)
+    ]
     truth = COCO()
     truth.dataset = {
         "info": {},
@@ -39,7 +41,11 @@ def oracle(samples, found):
         "categories": [{"id": n} for n in range(4)],
         "annotations": [row | {"id": n, "iscrowd": 0} for n, row in enumerate(labels, 1)],
     }
-    flags = (pair for s in samples for pair in zip(s.difficult, s.is_crowd, strict=True))
+    flags = (
+        pair
+        for s in samples
+        for pair in zip(s.objects.is_difficult, s.objects.is_crowd, strict=True)
+    )
     for row, (is_difficult, is_crowd) in zip(truth.dataset["annotations"], flags, strict=True):
         if is_difficult:  # a size outside every range is how COCO ignores one object
             row.update(area=-1, iscrowd=int(is_crowd))
@@ -80,8 +86,9 @@ def crowded_scene(rng):
         return np.hstack([corners, corners + 8 * rng.integers(3, 7, (count, 2))])
 
     difficult = rng.random(12) < 0.3
-    truth = sample(boxes(12), rng.integers(2, size=12), difficult)
-    truth = replace(truth, crowds=tuple(np.flatnonzero(difficult)[:1].tolist()))
+    flags = DIFFICULT * difficult
+    flags[np.flatnonzero(difficult)[:1]] = CROWD
+    truth = sample(boxes(12), rng.integers(2, size=12), flags)
     return truth, detections(boxes(40), rng.integers(1, 6, 40) / 5, rng.integers(2, size=40))
 
 
@@ -132,7 +139,7 @@ def test_a_false_box_on_an_empty_image_lowers_ap():
 
 @pytest.mark.parametrize("boxes", [[B], [C, B]])
 def test_difficult_objects_count_neither_way(boxes):
-    scores = score([sample([B, C], difficult=[False, True])], [detections(boxes)], ["a"], 0.5)
+    scores = score([sample([B, C], flags=[False, True])], [detections(boxes)], ["a"], 0.5)
     assert (scores.overall.objects, scores.overall.f1, scores.count_mae) == (1, 1, 0)
     assert scores.overall.ap50_95 == pytest.approx(1)
 

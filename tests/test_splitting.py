@@ -73,7 +73,7 @@ def test_dealing_keeps_groups_whole_and_classes_in_proportion(seed):
     assert np.bincount(splits) / len(samples) == pytest.approx([0.8, 0.1, 0.1], abs=0.02)
     counts = np.zeros((3, 3))
     for one, split in zip(samples, splits, strict=True):
-        np.add.at(counts[split], one.class_ids, 1)
+        np.add.at(counts[split], one.objects.class_ids, 1)
     assert (counts / counts.sum(axis=0))[1:, :2] == pytest.approx(0.1, abs=0.035)
     assert counts[:, 2].all()
     assert not np.array_equal(splits, deal(samples, groups, [8, 1, 1], seed + 1))
@@ -103,7 +103,7 @@ def test_validation_has_objects_and_never_a_whole_class(tmp_path):
     rare = [on_disk(tmp_path, f"rare{n}", class_ids=[n + 1]) for n in range(20)]
     common = [on_disk(tmp_path, f"common{n}") for n in range(2)]
     _, val, _ = hold_out(empty + rare + common, 0.1, at_most=100)
-    assert [one.class_ids.tolist() for one in val if len(one.boxes)] == [[0]]
+    assert [one.objects.class_ids.tolist() for one in val if len(one.objects)] == [[0]]
 
 
 def test_frames_of_one_scene_are_held_out_in_one_run(tmp_path):
@@ -152,5 +152,5 @@ def test_whatever_is_not_refused_gets_objects_to_score_and_learns_every_class(la
     one_source = [list(range(len(labels)))]
     with mock.patch("fieldlens.datasets.holdout.source_groups", return_value=one_source):
         train, val, _ = hold_out(samples, 0.1, at_most=100)
-    assert any(len(one.boxes) for one in val)
-    assert {n for one in train for n in one.class_ids} == {n for ids in labels for n in ids}
+    assert any(len(one.objects) for one in val)
+    assert {n for one in train for n in one.objects.class_ids} == {n for ids in labels for n in ids}

@@ -36,7 +36,7 @@ def recolour(scene: Scene, rng: np.random.Generator) -> Scene:
     hsv = np.array([[[rng.uniform(-30, 70) % 360, rng.uniform(0.15, 1), 1]]], np.float32)
     wanted = cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)[0, 0] * rng.uniform(0.6, 1.4)
     image = scene.image.copy()
-    for x1, y1, x2, y2 in scene.boxes.round().astype(int).tolist():
+    for x1, y1, x2, y2 in scene.objects.xyxy.round().astype(int).tolist():
         if min(x2 - x1, y2 - y1) < 4:
             continue
         patch = scene.image[y1:y2, x1:x2].astype(np.float32)

@@ -86,7 +86,7 @@ def _write_copies(
     """Gives thumbnails of the first few."""
     library, side = Library(data.train, data.sizes), spec.recipe.crop or choose_crop(data.sizes)
     order = np.random.default_rng(seed).permutation(len(library))
-    copies_per_object = count / sum(len(sample.boxes) for sample in data.train)
+    copies_per_object = count / sum(len(sample.objects) for sample in data.train)
     make_folder(folder / "images")
 
     def write_copy(number: int) -> Pixels | None:
@@ -96,10 +96,10 @@ def _write_copies(
             return library[order[(number - rng.integers(library.capacity)) % len(order)]]
 
         own = recipe_for_crop(spec.augmentation, copies_per_object, rng)
-        image, boxes, class_ids = Pipeline(own, data.sizes, rng, recent)(library[index], side)
+        image, objects = Pipeline(own, data.sizes, rng, recent)(library[index], side)
         path = folder / f"images/{data.train[index].path.stem}_copy{number}.jpg"
         path.write_bytes(encode_jpeg(image, quality=95))
-        copy = Sample(path, path.name, (side, side), boxes, class_ids, np.zeros(len(boxes), bool))
+        copy = Sample(path, path.name, (side, side), objects)
         write_text(folder / f"labels/{path.stem}.txt", yolo.format_labels(copy))
         return _thumbnail(image, copy) if number < _SHOWN else None
 
@@ -113,7 +113,7 @@ def _write_copies(
 
 def _thumbnail(image: Pixels, copy: Sample) -> Pixels:
     size = _THUMBNAIL, _THUMBNAIL
-    canvas, boxes = resize(image, size).copy(), rescale(copy.boxes, copy.size, size)
-    for class_id in np.unique(copy.class_ids).tolist():
-        draw_boxes(canvas, boxes[copy.class_ids == class_id], class_colour(class_id), 1)
+    canvas, boxes = resize(image, size).copy(), rescale(copy.objects.xyxy, copy.size, size)
+    for class_id in np.unique(copy.objects.class_ids).tolist():
+        draw_boxes(canvas, boxes[copy.objects.class_ids == class_id], class_colour(class_id), 1)
     return canvas

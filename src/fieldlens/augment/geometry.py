@@ -37,7 +37,7 @@ def random_crop(
     linear = _random_turn(recipe, rng) * zoom
     shift = side * (0.5 + rng.uniform(-recipe.shift, recipe.shift, 2)) - linear @ centre
 
-    corners = scene.boxes[:, [0, 1, 2, 1, 0, 3, 2, 3]].reshape(-1, 4, 2) @ linear.T + shift
+    corners = scene.objects.xyxy[:, [0, 1, 2, 1, 0, 3, 2, 3]].reshape(-1, 4, 2) @ linear.T + shift
     moved = as_boxes(np.hstack([corners.min(axis=1), corners.max(axis=1)]))
     inside = clip(moved, (0, 0, side, side))
     shows = area(inside) > recipe.visible_share * area(moved)
@@ -50,7 +50,7 @@ def random_crop(
     # OpenCV counts from the centre of the first pixel, and boxes from its corner.
     matrix = np.column_stack([linear, shift + (linear.sum(axis=1) - 1) / 2])
     crop = cv2.warpAffine(image, matrix, (side, side), borderValue=_GREY)
-    return Scene(crop, inside[shows], scene.class_ids[shows])
+    return Scene(crop, scene.objects.with_boxes(inside)[shows])
 
 
 def _random_turn(recipe: Augmentation, rng: np.random.Generator) -> Floats:

@@ -52,9 +52,10 @@ class Library:
         sample, size = self._samples[index], self._sizes[index]
         image = PhotoFile(sample.path).pixels(size)
         image = enhance(image) if self._is_enhanced else image
-        boxes, is_crowd = rescale(sample.boxes, sample.size, size), sample.is_crowd
-        image = _hiding(image, boxes[is_crowd], boxes[~is_crowd]) if sample.crowds else image
-        return Scene(image, boxes[~is_crowd], sample.class_ids[~is_crowd])
+        objects = sample.objects.with_boxes(rescale(sample.objects.xyxy, sample.size, size))
+        if objects.is_crowd.any():
+            image = _hiding(image, objects.xyxy[objects.is_crowd], objects.without_crowds().xyxy)
+        return Scene(image, objects.without_crowds())
 
 
 def _hiding(image: Pixels, crowds: Boxes, objects: Boxes) -> Pixels:

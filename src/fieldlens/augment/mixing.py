@@ -6,9 +6,10 @@ from itertools import product
 import cv2
 import numpy as np
 
-from fieldlens.augment.scene import Scene, with_objects_of
+from fieldlens.augment.scene import Scene
 from fieldlens.core.arrays import Pixels
 from fieldlens.core.boxes import as_boxes, iou
+from fieldlens.core.detections import Detections
 from fieldlens.core.images import size_of
 from fieldlens.core.plan import PAD_VALUE
 
@@ -26,41 +27,47 @@ def mosaic(four: Sequence[Scene]) -> Scene:
         width, height = size_of(scene.image)
         left, top = reach - is_left * width, reach - is_above * height
         canvas[top : top + height, left : left + width] = scene.image
-        placed.append(scene._replace(boxes=scene.boxes + as_boxes([left, top] * 2)))
-    return with_objects_of(placed, canvas)
+        placed.append(scene.objects.with_boxes(scene.objects.xyxy + as_boxes([left, top] * 2)))
+    return Scene(canvas, Detections.join(placed))
 
 
 def mixup(first: Scene, second: Scene) -> Scene:
     """Two scenes of one size, each half transparent."""
-    return with_objects_of([first, second], cv2.addWeighted(first.image, 0.5, second.image, 0.5, 0))
+    image = cv2.addWeighted(first.image, 0.5, second.image, 0.5, 0)
+    return Scene(image, Detections.join([first.objects, second.objects]))
 
 
 def copy_paste(scene: Scene, donor: Scene, rng: np.random.Generator) -> Scene:
     """Add a few of the donor's objects, where they hide none of the scene's."""
     scene = scene.showing(scene.image.copy())
-    is_alone = (iou(donor.boxes, donor.boxes) > 0).sum(axis=1) == 1  # or a neighbour comes along
+    is_alone = (iou(donor.objects.xyxy, donor.objects.xyxy) > 0).sum(
+        axis=1
+    ) == 1  # or a neighbour comes along
     for index in rng.permutation(np.flatnonzero(is_alone))[:_MOST_PASTED]:
-        x1, y1, x2, y2 = donor.boxes[index].round().astype(int)
+        x1, y1, x2, y2 = donor.objects.xyxy[index].round().astype(int)
         room = np.subtract(size_of(scene.image), (x2 - x1, y2 - y1))
         if min(x2 - x1, y2 - y1) < 1 or room.min() < 0:
             continue
         left, top = rng.integers(room + 1)
         box = as_boxes([left, top, left + x2 - x1, top + y2 - y1])
-        if not iou(box, scene.boxes).any():
+        if not iou(box, scene.objects.xyxy).any():
             _blend_in(scene.image, donor.image[y1:y2, x1:x2], left, top)
-            pasted = Scene(scene.image, box, donor.class_ids[[index]])
-            scene = with_objects_of([scene, pasted], scene.image)
+            pasted = Detections.labels(box, donor.objects.class_ids[[index]])
+            scene = Scene(scene.image, Detections.join([scene.objects, pasted]))
     return scene
 
 
 def occlude(scene: Scene, rng: np.random.Generator) -> Scene:
     """Hide part of some objects behind patches of the scene's own background."""
     image = scene.image.copy()
-    for box in scene.boxes[rng.random(len(scene.boxes)) < _OCCLUDED_SHARE].astype(int):
+    for box in scene.objects.xyxy[rng.random(len(scene.objects)) < _OCCLUDED_SHARE].astype(int):
         extent = box[2:] - box[:2]
         width, height = patch = (extent * rng.uniform(*_COVERED_SIDES, 2)).astype(int)
         x, y = rng.integers(size_of(image) - patch + 1)
-        if patch.all() and not iou(as_boxes([x, y, x + width, y + height]), scene.boxes).any():
+        if (
+            patch.all()
+            and not iou(as_boxes([x, y, x + width, y + height]), scene.objects.xyxy).any()
+        ):
             left, top = box[:2] + rng.integers(extent - patch + 1)
             _blend_in(image, scene.image[y : y + height, x : x + width], left, top)
     return scene.showing(image)

@@ -65,7 +65,7 @@ def describe(patches: Patches) -> list[Floats]:
 
 def _choose(samples: Sequence[Sample]) -> list[tuple[Sample, list[int]]]:
     """Images spread over the data, each with the numbers of its objects to cut."""
-    totals = Counter(number for sample in samples for number in sample.class_ids.tolist())
+    totals = Counter(number for sample in samples for number in sample.objects.class_ids.tolist())
     if len(totals) < 2:
         return []
     taken = {number: 0 for number, _ in totals.most_common(_MOST_CLASSES)}
@@ -73,10 +73,12 @@ def _choose(samples: Sequence[Sample]) -> list[tuple[Sample, list[int]]]:
     for position in np.random.default_rng(0).permutation(len(samples)).tolist():
         sample, objects = samples[position], []
         needed = quota if pixels < _PIXEL_BUDGET else _FEWEST_OF_A_CLASS
-        for number in set(sample.class_ids.tolist()):
+        for number in set(sample.objects.class_ids.tolist()):
             if taken.get(number, needed) < needed:
-                is_clear = ~sample.difficult & (sides(sample.boxes).min(axis=1) >= _SMALLEST_BOX)
-                own = np.flatnonzero(is_clear & (sample.class_ids == number))
+                is_clear = ~sample.objects.is_difficult & (
+                    sides(sample.objects.xyxy).min(axis=1) >= _SMALLEST_BOX
+                )
+                own = np.flatnonzero(is_clear & (sample.objects.class_ids == number))
                 own = own[: min(_MOST_FROM_AN_IMAGE, quota - taken[number])]
                 taken[number] += len(own)
                 objects += own.tolist()
@@ -88,7 +90,7 @@ def _choose(samples: Sequence[Sample]) -> list[tuple[Sample, list[int]]]:
 
 def _cut(choice: tuple[Sample, list[int]]) -> Patches | None:
     sample, objects = choice
-    boxes = _jittered(sample.boxes[objects], sample.size)
+    boxes = _jittered(sample.objects.xyxy[objects], sample.size)
     extents = sides(boxes)
     reduction = next((f for f in (8, 4, 2) if extents.min() >= f * _SIDE), 1)  # as JPEG decodes
     size = math.ceil(sample.size[0] / reduction), math.ceil(sample.size[1] / reduction)
@@ -100,7 +102,7 @@ def _cut(choice: tuple[Sample, list[int]]) -> Patches | None:
         cv2.resize(image[y1:y2, x1:x2], (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
         for x1, y1, x2, y2 in rescale(boxes, sample.size, size).round().astype(int)
     ]
-    return Patches(np.stack(squares), extents, sample.class_ids[objects])
+    return Patches(np.stack(squares), extents, sample.objects.class_ids[objects])
 
 
 def _jittered(boxes: Boxes, size: Size) -> Boxes:

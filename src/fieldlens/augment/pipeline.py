@@ -61,8 +61,8 @@ class Pipeline:
 
     def _cropped(self, scene: Scene, side: int, scale: float) -> Scene:
         scene, near, scale = self._dressed(scene), None, self._zoomed(scale)
-        if len(scene.boxes) and self._happens(self.recipe.on_object):
-            box = scene.boxes[[self.rng.integers(len(scene.boxes))]]
+        if len(scene.objects) and self._happens(self.recipe.on_object):
+            box = scene.objects.xyxy[[self.rng.integers(len(scene.objects))]]
             near = box.reshape(2, 2).mean(axis=0)
             is_zoomed_out = sides(box).max() > self.sizes.reach
         else:

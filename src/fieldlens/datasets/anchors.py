@@ -14,7 +14,9 @@ _ROUNDS = 100
 def fit_anchors(samples: Sequence[Sample], sizes: Sizes, count: int) -> tuple[float, ...]:
     """Width, height, width, ... in working pixels, smallest first: k-means with 1 - IoU."""
     samples = [sample.without_crowds() for sample in samples]
-    shapes = np.concatenate([sides(s.boxes) * sizes.scale_for(s.size) for s in samples]).clip(1)
+    shapes = np.concatenate(
+        [sides(s.objects.xyxy) * sizes.scale_for(s.size) for s in samples]
+    ).clip(1)
     boxes = as_boxes(np.hstack([0 * shapes, shapes]))
     by_area = boxes[np.argsort(shapes.prod(axis=1))]
     # Starting from quantiles needs no seed, so every run on the data has the same anchors.

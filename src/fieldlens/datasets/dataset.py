@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fieldlens.core.arrays import Boxes, Flags, Indices, Size
+from fieldlens.core.arrays import Indices, Size
+from fieldlens.core.detections import Detections
 from fieldlens.core.files import fingerprint
 from fieldlens.datasets.problems import Problem
 
@@ -24,29 +25,18 @@ class Sample:
     name: str
     """The path within the data set, with forward slashes."""
     size: Size
-    boxes: Boxes
-    class_ids: Indices
-    difficult: Flags
-    """Objects that count neither as found nor as missed."""
+    objects: Detections
     split: str = "train"
-    crowds: tuple[int, ...] = ()
-    """The difficult boxes that are not one object, but a region of any number."""
 
     @cached_property
     def fingerprint(self) -> str:
         return fingerprint(self.path)
 
-    @property
-    def is_crowd(self) -> Flags:
-        flags = np.zeros(len(self.boxes), bool)
-        flags[list(self.crowds)] = True
-        return flags
-
     def without_crowds(self) -> "Sample":
-        if not self.crowds:
-            return self
-        arrays = {k: getattr(self, k)[~self.is_crowd] for k in ("boxes", "class_ids", "difficult")}
-        return replace(self, crowds=(), **arrays)
+        return replace(self, objects=self.objects.without_crowds())
+
+    def with_classes(self, class_ids: Indices) -> "Sample":
+        return replace(self, objects=replace(self.objects, class_ids=class_ids))
 
 
 @dataclass(frozen=True)
@@ -68,7 +58,9 @@ class Dataset:
 
     def counts(self) -> dict[str, Any]:
         """Of images, of boxes, and of boxes by class."""
-        found = Counter(number for sample in self.samples for number in sample.class_ids.tolist())
+        found = Counter(
+            number for sample in self.samples for number in sample.objects.class_ids.tolist()
+        )
         classes = {name: found[number] for number, name in enumerate(self.names)}
         return {"images": len(self.samples), "boxes": found.total(), "classes": classes}
 
@@ -77,12 +69,14 @@ class Dataset:
         return {name: Dataset(self.names, part).counts() for name, part in parts.items() if part}
 
     def as_one_class(self, name: str) -> "Dataset":
-        samples = (replace(sample, class_ids=0 * sample.class_ids) for sample in self.samples)
+        samples = (sample.with_classes(0 * sample.objects.class_ids) for sample in self.samples)
         return replace(self, names=(name,), samples=tuple(samples))
 
     def renumbered(self, first_names: Sequence[str]) -> "Dataset":
         """The same data with `first_names` as its first classes, followed by any others."""
         names = list(dict.fromkeys([*first_names, *self.names]))
         new_ids = np.array([names.index(name) for name in self.names], np.int64)
-        samples = (replace(sample, class_ids=new_ids[sample.class_ids]) for sample in self.samples)
+        samples = (
+            sample.with_classes(new_ids[sample.objects.class_ids]) for sample in self.samples
+        )
         return replace(self, names=tuple(names), samples=tuple(samples))

@@ -167,8 +167,8 @@ def _shares(ratios: str | Sequence[float]) -> dict[str, float]:
 
 
 def _warn_of_losses(dataset: Dataset, label_format: str) -> None:
-    crowds = sum(len(sample.crowds) for sample in dataset.samples)
-    difficult = sum(int(sample.difficult.sum()) for sample in dataset.samples) - crowds
+    crowds = sum(int(sample.objects.is_crowd.sum()) for sample in dataset.samples)
+    difficult = sum(int(sample.objects.is_difficult.sum()) for sample in dataset.samples) - crowds
     if label_format == "yolo" and crowds + difficult:
         log.warning(
             f"YOLO labels have no flags: {difficult} difficult objects become ordinary ones, and "

@@ -21,7 +21,7 @@ _LARGEST_SHARE = 0.25
 
 def require_spare_image(samples: Sequence[Sample]) -> None:
     """Refuse unless some image with objects can be held out, and every class still be learnt."""
-    classes = [np.unique(sample.class_ids) for sample in samples if len(sample.boxes)]
+    classes = [np.unique(sample.objects.class_ids) for sample in samples if len(sample.objects)]
     if len(classes) < 2:
         raise InputError("training needs objects in at least two different images")
     images_with = np.bincount(np.concatenate(classes))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fieldlens.core.boxes import as_boxes
+from fieldlens.core.detections import Detections
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike
 from fieldlens.core.images import PhotoFile
@@ -43,8 +43,8 @@ def digest_of(samples: Sequence[Sample], names: tuple[str, ...]) -> str:
     """Changes with any image, label or name, but not when the folder moves."""
     digest = hashlib.blake2b(repr(names).encode(), digest_size=8)
     for sample in samples:
-        digest.update(sample.fingerprint.encode() + sample.boxes.tobytes())
-        digest.update(sample.class_ids.tobytes())
+        digest.update(sample.fingerprint.encode() + sample.objects.xyxy.tobytes())
+        digest.update(sample.objects.class_ids.tobytes())
     return digest.hexdigest()
 
 
@@ -118,8 +118,8 @@ def _thinned(val: list[Sample], limit: int) -> list[Sample]:
         return val
     log.info("validating on %d of the %d validation images, to keep to time", limit, len(val))
     spread = [val[index] for index in np.linspace(0, len(val) - 1, limit).astype(int)]
-    if all(sample.difficult.all() for sample in spread):
-        return [sample for sample in val if not sample.difficult.all()][:limit]
+    if all(sample.objects.is_difficult.all() for sample in spread):
+        return [sample for sample in val if not sample.objects.is_difficult.all()][:limit]
     return spread
 
 
@@ -132,7 +132,8 @@ def _stored_split(
         # The run may have begun when an image with no label file still counted as empty.
         path = Path(problem.file)
         if problem.kind == "unlabelled" and (name := layout.name_of(path)) in names:
-            nothing = as_boxes([]), np.zeros(0, np.int64), np.zeros(0, bool)
-            by_name[name] = Sample(path, name, PhotoFile(path).size, *nothing, split="val")
+            by_name[name] = Sample(
+                path, name, PhotoFile(path).size, Detections.empty(), split="val"
+            )
     train = [sample for sample in dataset.split("train") if sample.name not in names]
     return train, [by_name[name] for name in held_out if name in by_name]

@@ -10,6 +10,7 @@ import numpy as np
 
 from fieldlens.core.arrays import Boxes, Size
 from fieldlens.core.boxes import as_boxes
+from fieldlens.core.detections import CROWD, DIFFICULT, Detections
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import GBK, PathLike, decode
 from fieldlens.core.images import PhotoFile
@@ -194,14 +195,13 @@ def _unsure_encodings(sources: dict[str, Path | None]) -> Iterator[Problem]:
 
 
 def _sample(one: _Read, layout: Layout, ids: dict[str, int]) -> Sample:
-    image, difficult = one.pair.image, np.zeros(len(one.boxes), bool)
+    flags = None
     if one.marks.difficult:
-        difficult[list(one.marks.difficult)] = True
-    class_ids = np.array([ids[name] for name in one.marks.names], np.int64)
-    crowds = tuple(sorted(one.marks.crowds))
-    return Sample(
-        image, layout.name_of(image), one.size, one.boxes, class_ids, difficult, one.split, crowds
-    )
+        flags = np.zeros(len(one.boxes), np.uint8)
+        flags[list(one.marks.difficult)] = DIFFICULT
+        flags[list(one.marks.crowds)] = CROWD
+    objects = Detections.labels(one.boxes, [ids[name] for name in one.marks.names], flags)
+    return Sample(one.pair.image, layout.name_of(one.pair.image), one.size, objects, one.split)
 
 
 def _numbers_first(name: str) -> tuple[float, str, str]:

@@ -24,16 +24,18 @@ _ONE_HEAD_REACH = 128
 def choose_sizes(samples: Sequence[Sample], long_side: int | None = None) -> Sizes:
     """`long_side`, if given, is what every image is resized to."""
     samples = [sample.without_crowds() for sample in samples]
-    box_sides = np.concatenate([np.zeros((0, 2), np.float32), *(sides(s.boxes) for s in samples)])
+    box_sides = np.concatenate(
+        [np.zeros((0, 2), np.float32), *(sides(s.objects.xyxy) for s in samples)]
+    )
     is_real = box_sides.min(axis=1) >= 1  # a stray click leaves a box of no size
     if not is_real.any():
         raise InputError("the training images have no labelled objects")
     box_sides = box_sides[is_real]
-    class_ids = np.concatenate([sample.class_ids for sample in samples])[is_real]
+    class_ids = np.concatenate([sample.objects.class_ids for sample in samples])[is_real]
     long_sides = np.array([max(sample.size) for sample in samples])
     usual = int(np.median(long_sides))
 
-    to_usual = np.repeat(usual / long_sides, [len(sample.boxes) for sample in samples])[is_real]
+    to_usual = np.repeat(usual / long_sides, [len(sample.objects) for sample in samples])[is_real]
     in_frame = box_sides * to_usual[:, None]
     fills_frame = long_side is not None or _spread(in_frame) < 0.9 * _spread(box_sides)
     box_sides = in_frame if fills_frame else box_sides

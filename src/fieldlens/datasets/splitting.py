@@ -70,8 +70,10 @@ def deal(
 
 def _counts(samples: Sequence[Sample], groups: Groups) -> Indices:
     """For each group: its images, then its objects of each class."""
-    classes = 1 + max(int(sample.class_ids.max(initial=-1)) for sample in samples)
-    objects = (np.concatenate([samples[index].class_ids for index in group]) for group in groups)
+    classes = 1 + max(int(sample.objects.class_ids.max(initial=-1)) for sample in samples)
+    objects = (
+        np.concatenate([samples[index].objects.class_ids for index in group]) for group in groups
+    )
     return np.c_[
         list(map(len, groups)), [np.bincount(ids, minlength=classes) for ids in objects]
     ].astype(int)

@@ -51,7 +51,7 @@ def assess(
     trained_on = {sample.fingerprint for sample in train}.union(learnt) if given else set()
     val = [sample for sample in given if sample.fingerprint not in trained_on]
     copies = len(given) - len(val)
-    if all(sample.difficult.all() for sample in val):  # so there is nothing to score
+    if all(sample.objects.is_difficult.all() for sample in val):  # so there is nothing to score
         val = []
         require_spare_image(train)
     return Trainable(train, val, copies, sizes, limit)
@@ -60,11 +60,11 @@ def assess(
 def untrained_classes(dataset: Dataset, root: Path) -> list[Problem]:
     """The classes that a model would have, and never learn."""
     train = dataset.split("train")
-    learnt = {number for s in train for number in s.without_crowds().class_ids.tolist()}
+    learnt = {number for s in train for number in s.without_crowds().objects.class_ids.tolist()}
     if not learnt:  # the whole data set is refused
         return []
     others = (sample for sample in dataset.samples if sample.split != "train")
-    scored = Counter(number for sample in others for number in sample.class_ids.tolist())
+    scored = Counter(number for sample in others for number in sample.objects.class_ids.tolist())
     problems = []
     for number, name in enumerate(dataset.names):
         if number in learnt:

@@ -141,7 +141,7 @@ def _split(model: Model, data: PathLike) -> tuple[Sequence[Sample], Sequence[Sam
     )[:_SCORED_IMAGES]
     held_out = set(scored)
     calibration = [sample for sample in dataset.split("train") if sample not in held_out]
-    if all(sample.difficult.all() for sample in scored):
+    if all(sample.objects.is_difficult.all() for sample in scored):
         raise InputError(
             f"{data}: needs images that the model has not learnt, with objects of its classes "
             f"({', '.join(model.names)}), outside the test split"
@@ -151,12 +151,7 @@ def _split(model: Model, data: PathLike) -> tuple[Sequence[Sample], Sequence[Sam
 
 def _within_classes(dataset: Dataset, count: int) -> Dataset:
     """Every form would score 0 in a further class, which would hide part of a loss in the mean."""
-    samples = []
-    for sample in dataset.samples:
-        kept = sample.class_ids < count
-        crowds = tuple(np.flatnonzero(sample.is_crowd[kept]).tolist())
-        arrays = {name: getattr(sample, name)[kept] for name in ("boxes", "class_ids", "difficult")}
-        samples.append(replace(sample, crowds=crowds, **arrays))
+    samples = (replace(s, objects=s.objects[s.objects.class_ids < count]) for s in dataset.samples)
     return replace(dataset, names=dataset.names[:count], samples=tuple(samples))
 
 

@@ -69,6 +69,6 @@ def _tiles(model: Model, samples: Sequence[Sample]) -> Iterator[Pixels]:
             image = model.working_pixels(PhotoFile(sample.path), size)
         except InputError:  # training has named it, and left it out too
             continue
-        points = [*centres(rescale(sample.boxes, sample.size, size)), np.divide(size, 2)]
+        points = [*centres(rescale(sample.objects.xyxy, sample.size, size)), np.divide(size, 2)]
         left, top = np.minimum(points[0] - side / 2, np.subtract(size, side)).clip(0).astype(int)
         yield model.network_input(image[top : top + side, left : left + side])

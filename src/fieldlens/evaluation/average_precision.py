@@ -41,8 +41,8 @@ class Ranking:
     ) -> None:
         """`candidates` are the `matching.candidate_pairs` of each image."""
         self._samples, self._found, self._class_count = samples, found, class_count
-        self._object_classes = np.concatenate([sample.class_ids for sample in samples])
-        self._is_crowd = np.concatenate([sample.is_crowd for sample in samples])
+        self._object_classes = np.concatenate([sample.objects.class_ids for sample in samples])
+        self._is_crowd = np.concatenate([sample.objects.is_crowd for sample in samples])
         class_ids = np.concatenate([seen.class_ids for seen in found])
         self._order = np.lexsort((-np.concatenate([seen.scores for seen in found]), class_ids))
         self._class_starts = np.searchsorted(class_ids[self._order], range(class_count + 1))
@@ -52,14 +52,17 @@ class Ranking:
         parts, first_row, first_column = [], 0, 0
         for sample, seen, (rows, columns, overlaps) in zip(samples, found, candidates, strict=True):
             parts.append(Pairs(ranks[first_row + rows], first_column + columns, overlaps))
-            first_row, first_column = first_row + len(seen), first_column + len(sample.boxes)
+            first_row, first_column = first_row + len(seen), first_column + len(sample.objects)
         self._pairs = Pairs.join(parts)
 
     def precision_table(self, sizes: SizeRange) -> Floats:
         """Interpolated precision `[class, IoU level, recall level]`; NaN with no objects."""
         table = np.full((self._class_count, len(IOU_LEVELS), len(RECALL_LEVELS)), np.nan)
         is_wanted = np.concatenate(
-            [sizes.holds(sample.boxes, sample.size) & ~sample.difficult for sample in self._samples]
+            [
+                sizes.holds(sample.objects.xyxy, sample.size) & ~sample.objects.is_difficult
+                for sample in self._samples
+            ]
         )
         objects = np.bincount(self._object_classes[is_wanted], minlength=self._class_count)
         if not objects.any():

@@ -26,7 +26,7 @@ class Curves(NamedTuple):
 def confidence_curves(outcomes: Sequence[Outcome]) -> Curves:
     scores = np.concatenate([outcome.found.scores for outcome in outcomes])
     is_right = np.concatenate([outcome.is_right for outcome in outcomes])
-    objects = max(1, sum(int((~outcome.sample.difficult).sum()) for outcome in outcomes))
+    objects = max(1, sum(int((~outcome.sample.objects.is_difficult).sum()) for outcome in outcomes))
     found, right = (
         len(values) - np.searchsorted(np.sort(values), CONFIDENCES)
         for values in (scores, scores[is_right])

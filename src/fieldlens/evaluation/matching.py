@@ -29,7 +29,7 @@ class Outcome:
 
     @property
     def is_missed(self) -> Flags:
-        missed = ~self.sample.difficult
+        missed = ~self.sample.objects.is_difficult
         missed[self.objects[self.is_right]] = False
         return missed
 
@@ -39,11 +39,11 @@ class Outcome:
 
     def confusions(self, background: int) -> tuple[Indices, Indices]:
         """The true and the predicted class of every object and detection."""
-        truth, missed = self.sample.class_ids, self.is_missed
+        truth, missed = self.sample.objects.class_ids, self.is_missed
         objects = self.objects.copy()
         wrong, free = np.flatnonzero(~self.is_right), np.flatnonzero(missed)
         pairs = overlapping_pairs(
-            _exact(self.found.xyxy[wrong]), _exact(self.sample.boxes[free]), MATCH_IOU
+            _exact(self.found.xyxy[wrong]), _exact(self.sample.objects.xyxy[free]), MATCH_IOU
         )
         neither = np.zeros(len(free), bool)
         rows, columns = assign(by_preference(pairs, is_ignored=neither), is_crowd=neither)
@@ -57,21 +57,27 @@ def candidate_pairs(sample: Sample, found: Detections) -> Pairs:
 
     For a crowd, the overlap is the share of the detection that lies in it.
     """
-    boxes, truth, is_crowd = _exact(found.xyxy), _exact(sample.boxes), sample.is_crowd
+    boxes, truth, is_crowd = (
+        _exact(found.xyxy),
+        _exact(sample.objects.xyxy),
+        sample.objects.is_crowd,
+    )
     pairs = overlapping_pairs(boxes, truth, MATCH_IOU)
-    if sample.crowds:
+    if is_crowd.any():
         within = overlapping_pairs(boxes, truth[is_crowd], MATCH_IOU, share_inside)
         within = within._replace(columns=np.flatnonzero(is_crowd)[within.columns])
         pairs = Pairs.join([pairs.subset(~is_crowd[pairs.columns]), within])
-    return pairs.subset(found.class_ids[pairs.rows] == sample.class_ids[pairs.columns])
+    return pairs.subset(found.class_ids[pairs.rows] == sample.objects.class_ids[pairs.columns])
 
 
 def match(sample: Sample, found: Detections, candidates: Pairs) -> Outcome:
     """`found` is best first, and `candidates` are its `candidate_pairs`."""
-    rows, columns = assign(by_preference(candidates, sample.difficult), sample.is_crowd)
+    rows, columns = assign(
+        by_preference(candidates, sample.objects.is_difficult), sample.objects.is_crowd
+    )
     objects = np.full(len(found), UNMATCHED)
     objects[rows] = columns
-    counted = ~np.append(sample.difficult, False)[objects]
+    counted = ~np.append(sample.objects.is_difficult, False)[objects]
     return Outcome(sample, found[counted], objects[counted])
 
 

@@ -96,7 +96,10 @@ class Scores:
         """The true and the found number of objects in each image, `[images, 2]`."""
         return np.array(
             [
-                ((~outcome.sample.difficult).sum(), len(outcome.above(self.threshold).found))
+                (
+                    (~outcome.sample.objects.is_difficult).sum(),
+                    len(outcome.above(self.threshold).found),
+                )
                 for outcome in self.outcomes
             ]
         )
@@ -174,7 +177,7 @@ def _metrics(outcomes: Sequence[Outcome], select: Selector, table: Floats) -> Me
     right = false = missed = 0
     for outcome in outcomes:
         sample, found = outcome.sample, outcome.found
-        wanted = select(sample.boxes, sample.class_ids, sample.size)
+        wanted = select(sample.objects.xyxy, sample.objects.class_ids, sample.size)
         right += int(wanted[outcome.objects[outcome.is_right]].sum())
         missed += int(wanted[outcome.is_missed].sum())
         false += int(select(found.xyxy, found.class_ids, sample.size)[~outcome.is_right].sum())

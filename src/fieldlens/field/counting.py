@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import IO
 
+from fieldlens.core.detections import Detections
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike, csv_rows
 from fieldlens.core.output_folder import OutputFolder
@@ -16,7 +17,7 @@ from fieldlens.core.progress import progress_bar
 from fieldlens.field.finder import DetectorLike
 from fieldlens.field.footage import Footage, Frame, LiveFeed, VideoWriter, until_stopped
 from fieldlens.field.sources import Source, open_footage
-from fieldlens.field.tracking import Tracker, Tracks
+from fieldlens.field.tracking import Tracker
 from fieldlens.runtime.model import load_for
 
 log = logging.getLogger(__name__)
@@ -98,7 +99,7 @@ def _track(
                 if output and index == 0:
                     _withdraw_earlier_count(output)
                 if output:
-                    seen = frame.number, frame.seconds, tracks.ids.tolist(), tracks.as_lists()
+                    seen = frame.number, frame.seconds, tracks.track_ids(), tracks.as_lists()
                     print(json.dumps(seen), file=sightings)
     except InputError as error:
         if not tracker.frames:
@@ -119,7 +120,7 @@ def _withdraw_earlier_count(output: OutputFolder) -> None:
 
 def _follow(
     tracker: Tracker, footage: Footage, film: Path | None
-) -> Generator[tuple[Frame, Tracks], None, None]:
+) -> Generator[tuple[Frame, Detections], None, None]:
     with ExitStack() as opened:
         advance = opened.enter_context(progress_bar("counting"))
         writer = film and opened.enter_context(closing(VideoWriter(film, footage)))

@@ -40,12 +40,12 @@ class Check:
     @cached_property
     def box_sides(self) -> Floats:
         """The square root of each box's area."""
-        return np.sqrt(np.concatenate([[], *(area(s.boxes) for s in self.dataset.samples)]))
+        return np.sqrt(np.concatenate([[], *(area(s.objects.xyxy) for s in self.dataset.samples)]))
 
     @cached_property
     def tiny_share(self) -> float:
         tiny = sum(
-            int((area(s.boxes) < TINY_SHARE * math.prod(s.size)).sum())
+            int((area(s.objects.xyxy) < TINY_SHARE * math.prod(s.size)).sum())
             for s in self.dataset.samples
         )
         return tiny / max(1, len(self.box_sides))
@@ -64,8 +64,8 @@ class Check:
         return {
             "formats": self.dataset.formats,
             **self.dataset.counts(),
-            "empty_images": sum(not len(sample.boxes) for sample in samples),
-            "difficult": sum(int(sample.difficult.sum()) for sample in samples),
+            "empty_images": sum(not len(sample.objects) for sample in samples),
+            "difficult": sum(int(sample.objects.is_difficult.sum()) for sample in samples),
             "splits": self.dataset.counts_by_split(),
             "box_side_percentiles": self.side_percentiles,
             "tiny_share": self.tiny_share,

@@ -10,7 +10,7 @@ from fieldlens.datasets.trainability import Trainable
 
 def describe_plan(data: Trainable) -> list[str]:
     train, val, sizes = data.train, data.val, data.sizes
-    sides = np.concatenate([np.sqrt(area(s.boxes)) * sizes.scale_for(s.size) for s in train])
+    sides = np.concatenate([np.sqrt(area(s.objects.xyxy)) * sizes.scale_for(s.size) for s in train])
     usual = min(train, key=lambda sample: abs(max(sample.size) - sizes.long_side)).size
     view = plan_views(usual, sizes)[0]
     tiles = f", in {len(view.tiles)} tiles" if len(view.tiles) > 1 else ""

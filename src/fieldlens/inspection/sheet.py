@@ -47,9 +47,11 @@ def draw_sheet(check: Check, title: str, paths: Mapping[str, Path]) -> str:
         size = shrunk_to(photo.size, _SIDE)
         canvas = photo.pixels(size).copy()
         if sample := by_name.get(shot.name):
-            for class_id in np.unique(sample.class_ids).tolist():
-                boxes = rescale(sample.boxes[sample.class_ids == class_id], photo.size, size)
-                draw_boxes(canvas, boxes, class_colour(class_id), 1 + (len(sample.boxes) < 50))
+            for class_id in np.unique(sample.objects.class_ids).tolist():
+                boxes = rescale(
+                    sample.objects.xyxy[sample.objects.class_ids == class_id], photo.size, size
+                )
+                draw_boxes(canvas, boxes, class_colour(class_id), 1 + (len(sample.objects) < 50))
         for boxes, colour in shot.marked:
             draw_boxes(canvas, rescale(boxes, photo.size, size), colour, 2)
         return shot, encode_jpeg(canvas, quality=75)

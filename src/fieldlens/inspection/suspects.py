@@ -50,13 +50,19 @@ class Suspect:
 def suspect(sample: Sample, found: Detections, threshold: float) -> Suspect:
     """`found` must have the sample's class numbers, and reach down to low scores."""
     glimpses = found[found.scores >= _GLIMPSE_SHARE * threshold]
-    is_seen = (iou(sample.boxes, glimpses.xyxy) > _TOUCHING).any(axis=1)
+    is_seen = (iou(sample.objects.xyxy, glimpses.xyxy) > _TOUCHING).any(axis=1)
     sure = found[found.scores >= threshold]
-    overlaps = iou(sure.xyxy, sample.boxes)
-    is_right = ((overlaps >= _FITTING) & (sure.class_ids[:, None] == sample.class_ids)).any(axis=1)
-    is_right |= (share_inside(sure.xyxy, sample.boxes[sample.is_crowd]) >= _FITTING).any(axis=1)
+    overlaps = iou(sure.xyxy, sample.objects.xyxy)
+    is_right = ((overlaps >= _FITTING) & (sure.class_ids[:, None] == sample.objects.class_ids)).any(
+        axis=1
+    )
+    is_right |= (
+        share_inside(sure.xyxy, sample.objects.xyxy[sample.objects.is_crowd]) >= _FITTING
+    ).any(axis=1)
     is_touching = (overlaps > _TOUCHING).any(axis=1)
-    unseen = sample.boxes[
-        ~is_seen & ~sample.difficult & (sides(sample.boxes).min(axis=1) >= THINNEST)
+    unseen = sample.objects.xyxy[
+        ~is_seen
+        & ~sample.objects.is_difficult
+        & (sides(sample.objects.xyxy).min(axis=1) >= THINNEST)
     ]
     return Suspect(sample, sure[~is_touching & ~is_right], sure[is_touching & ~is_right], unseen)

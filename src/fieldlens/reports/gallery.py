@@ -33,7 +33,7 @@ class Mistake:
         crop = PhotoFile(sample.path).pixels()[top : top + side, left : left + side]
         canvas = resize(crop, (_SIDE, _SIDE)).copy()
         for boxes, colour, thickness in (
-            (sample.boxes, _LABEL_COLOUR, 1),
+            (sample.objects.xyxy, _LABEL_COLOUR, 1),
             (self.outcome.found.xyxy, _DETECTION_COLOUR, 1),
             (self.box, _LABEL_COLOUR if self.is_miss else _DETECTION_COLOUR, 3),
         ):
@@ -48,7 +48,10 @@ def worst_misses(scores: Scores) -> list[Mistake]:
 
     def misses(outcome: Outcome) -> Iterable[Mistake]:
         for index in np.flatnonzero(outcome.is_missed):
-            box, name = outcome.sample.boxes[[index]], scores.names[outcome.sample.class_ids[index]]
+            box, name = (
+                outcome.sample.objects.xyxy[[index]],
+                scores.names[outcome.sample.objects.class_ids[index]],
+            )
             yield Mistake(outcome, box, True, name, float(area(box)[0]))
 
     return _worst(misses(outcome.above(scores.threshold)) for outcome in scores.outcomes)

@@ -7,6 +7,7 @@ import numpy as np
 
 from fieldlens.core.arrays import Boxes, Floats, Indices, Pixels, Size
 from fieldlens.core.boxes import as_boxes, clip, iou
+from fieldlens.core.detections import Detections
 from fieldlens.core.images import encode_jpeg
 from fieldlens.datasets import Dataset, Sample
 from fieldlens.datasets.writing import write_labels
@@ -54,8 +55,7 @@ def write_orchard(folder: Path, counts: dict[str, int], size: Size = (512, 384))
             image, boxes, class_ids = draw_scene(size, rng)
             path = folder / split / "images" / f"{split}{number:03}.jpg"
             path.write_bytes(encode_jpeg(image))
-            difficult = np.zeros(len(boxes), bool)
-            samples.append(Sample(path, path.name, size, boxes, class_ids, difficult))
+            samples.append(Sample(path, path.name, size, Detections.labels(boxes, class_ids)))
         write_labels(Dataset(tuple(FRUIT), tuple(samples)), "yolo", folder / split / "labels")
 
 

@@ -14,14 +14,17 @@ _MOST_PHOTOS, _MOST_OBJECTS = 48, 144
 
 def learn_appearance(data: TrainingData) -> Appearance | None:
     """From a few objects of evenly spaced photos, so that the time does not grow with the data."""
-    labelled = [sample for sample in data.train if not sample.difficult.all()]
+    labelled = [sample for sample in data.train if not sample.objects.is_difficult.all()]
     if not labelled:
         return None
     samples = [labelled[index] for index in _evenly(len(labelled), _MOST_PHOTOS)]
 
     def describe(turn: int) -> Floats:
         sample = samples[turn]
-        boxes, size = sample.boxes[~sample.difficult], data.sizes.working_size(sample.size)
+        boxes, size = (
+            sample.objects.xyxy[~sample.objects.is_difficult],
+            data.sizes.working_size(sample.size),
+        )
         chosen = boxes[_evenly(len(boxes), _MOST_OBJECTS // len(samples))]
         image = PhotoFile(sample.path).pixels(size)
         return training_features(image, rescale(chosen, sample.size, size), turn)

@@ -55,7 +55,7 @@ class CropBatches:
         """Each process of a `team` gets its share of every batch."""
         self._spec, self._sizes, self._seed, self._team = spec, sizes, seed, team
         self._library = Library(samples, sizes, spec.architecture.enhance)
-        self._objects = sum(len(sample.boxes) for sample in samples)
+        self._objects = sum(len(sample.objects) for sample in samples)
         self._order = lru_cache(4)(self._shuffle)
         batch, crop = spec.recipe.batch, spec.recipe.crop
         source_area = np.mean([math.prod(sample.size) for sample in samples])

@@ -28,7 +28,7 @@ class Validator:
         self, network: nn.Module, info: ModelInfo, hardware: Hardware, samples: Sequence[Sample]
     ) -> None:
         self._model, self._samples = as_model(network, info, hardware), samples
-        objects = sum(len(sample.boxes) for sample in samples)
+        objects = sum(len(sample.objects) for sample in samples)
         self.noise = max(0.01, 0.25 / math.sqrt(objects))
         """Roughly how far luck moves AP50-95 between like weights, on so few objects."""
 

@@ -98,12 +98,12 @@ def format_dataset(dataset: Dataset) -> str:
                 "category_id": class_id + 1,
                 "bbox": [round(value, 2) for value in (x1, y1, x2 - x1, y2 - y1)],
                 "area": round((x2 - x1) * (y2 - y1), 2),
-                "iscrowd": int(index in sample.crowds),
+                "iscrowd": int(sample.objects.is_crowd[index]),
                 "segmentation": [],
             }
-            | ({"difficult": 1} if sample.difficult[index] else {})
+            | ({"difficult": 1} if sample.objects.is_difficult[index] else {})
             for index, ((x1, y1, x2, y2), class_id) in enumerate(
-                zip(sample.boxes.tolist(), sample.class_ids.tolist(), strict=True)
+                zip(sample.objects.xyxy.tolist(), sample.objects.class_ids.tolist(), strict=True)
             )
         ]
     categories = [{"id": key, "name": name} for key, name in enumerate(dataset.names, 1)]

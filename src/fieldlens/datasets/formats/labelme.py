@@ -91,7 +91,11 @@ def format_labels(sample: Sample, names: Sequence[str], folder: Path) -> str:
             "flags": {"iscrowd" if is_crowd else "difficult": True} if is_difficult else {},
         }
         for box, class_id, is_difficult, is_crowd in zip(
-            sample.boxes, sample.class_ids, sample.difficult, sample.is_crowd, strict=True
+            sample.objects.xyxy,
+            sample.objects.class_ids,
+            sample.objects.is_difficult,
+            sample.objects.is_crowd,
+            strict=True,
         )
     ]
     content: dict[str, object] = {

@@ -50,16 +50,16 @@ def format_labels(sample: Sample, names: Sequence[str]) -> str:
     root = Element("annotation")
     _add(root, folder=sample.path.parent.name, filename=sample.path.name)
     _add(SubElement(root, "size"), width=sample.size[0], height=sample.size[1], depth=3)
-    for index, box in enumerate(sample.boxes.tolist()):
-        element, name = SubElement(root, "object"), names[sample.class_ids[index]]
+    for index, box in enumerate(sample.objects.xyxy.tolist()):
+        element, name = SubElement(root, "object"), names[sample.objects.class_ids[index]]
         _add(
             element,
             name=name,
             pose="Unspecified",
             truncated=0,
-            difficult=int(sample.difficult[index]),
+            difficult=int(sample.objects.is_difficult[index]),
         )
-        if index in sample.crowds:
+        if sample.objects.is_crowd[index]:
             _add(element, iscrowd=1)
         corners = (f"{value:.2f}".rstrip("0").rstrip(".") for value in box)
         _add(SubElement(element, "bndbox"), **dict(zip(_CORNERS, corners, strict=True)))

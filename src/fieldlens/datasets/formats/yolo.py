@@ -52,11 +52,11 @@ def read_class_names(path: Path) -> tuple[str, ...]:
 def format_labels(sample: Sample) -> str:
     """YOLO has no mark for a crowd, and would make one giant object of it."""
     sample = sample.without_crowds()
-    boxes = sample.boxes.astype(float) / (sample.size * 2)
+    boxes = sample.objects.xyxy.astype(float) / (sample.size * 2)
     rows = np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, sides(boxes)])
     return "".join(
         f"{class_id} {x:.6f} {y:.6f} {width:.6f} {height:.6f}\n"
-        for class_id, (x, y, width, height) in zip(sample.class_ids, rows, strict=True)
+        for class_id, (x, y, width, height) in zip(sample.objects.class_ids, rows, strict=True)
     )
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from fieldlens.core.arrays import Size
 from fieldlens.core.cluster import connect
 from fieldlens.core.detections import Detections
 from fieldlens.core.errors import InputError
@@ -130,10 +129,6 @@ def _check_options(
         raise InputError("--cluster is for photos, and not for videos or mosaics")
 
 
-def _sample(path: Path, name: str, size: Size, found: Detections) -> Sample:
-    return Sample(path, name, size, found.xyxy, found.class_ids, np.zeros(len(found), bool))
-
-
 def _in_photos(
     sources: Sources, job: PhotoJob, journal: Journal, tables: Tables, batch: Batch, keeps: bool
 ) -> list[Sample]:
@@ -153,7 +148,7 @@ def _in_photos(
             batch.add(counts)
             batch.images += 1
             if keeps:
-                samples.append(_sample(path, name, size, found))
+                samples.append(Sample(path, name, size, found))
     return samples
 
 
@@ -204,4 +199,4 @@ def _in_mosaic(
     tables.add_counts(name, counts)
     batch.add(counts)
     batch.images += 1
-    return [_sample(path, name, mosaic.size, Detections.join([Detections.empty(), *parts]))]
+    return [Sample(path, name, mosaic.size, Detections.join(parts))]

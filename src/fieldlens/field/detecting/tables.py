@@ -11,7 +11,6 @@ from fieldlens.core.detections import Detections
 from fieldlens.core.output_folder import OutputFolder
 from fieldlens.field.sources import Sources
 from fieldlens.field.table_files import TableFiles
-from fieldlens.field.tracking import Tracks
 
 DETECTIONS, COUNTS, PLACES = "detections.csv", "counts.csv", "counts.geojson"
 BOX_COLUMNS = "class", "score", "x1", "y1", "x2", "y2"
@@ -70,6 +69,6 @@ def as_objects(found: Detections, names: Sequence[str]) -> list[dict[str, Any]]:
         [names[class_id], round(score, 4), *(round(x, 2) for x in box)]
         for box, score, class_id in zip(boxes, scores, class_ids, strict=True)
     ]
-    if isinstance(found, Tracks):
+    if found.ids is not None:
         rows = [[*row, track] for row, track in zip(rows, found.ids.tolist(), strict=True)]
     return [dict(zip(keys, row, strict=False)) for row in rows]

@@ -1,5 +1,5 @@
 """Each object once, however the camera moves."""
 
-from fieldlens.field.tracking.tracker import Tracker, Tracks
+from fieldlens.field.tracking.tracker import Tracker
 
-__all__ = ["Tracker", "Tracks"]
+__all__ = ["Tracker"]

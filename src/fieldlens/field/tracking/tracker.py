@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
-from fieldlens.core.arrays import Indices, Pixels
+from fieldlens.core.arrays import Pixels
 from fieldlens.core.detections import Detections
 from fieldlens.core.drawing import draw_detections
 from fieldlens.core.images import ImageLike, as_photo, size_of
@@ -17,13 +17,6 @@ _BLURRED_SHARE = 0.8
 """Of a model's threshold, which was chosen on sharp photos."""
 _FAINT_SHARE = 0.5
 """Detections from this share of the threshold help to follow an object."""
-
-
-@dataclass(frozen=True, eq=False)
-class Tracks(Detections):
-    """A frame's confident detections. An object has the same id, from 1, in every frame."""
-
-    ids: Indices
 
 
 class Tracker:
@@ -52,11 +45,11 @@ class Tracker:
         """Those of them in which most objects were new as well."""
         self._last_id = 0
 
-    def __call__(self, frame: ImageLike, *, bgr: bool = False) -> Tracks:
+    def __call__(self, frame: ImageLike, *, bgr: bool = False) -> Detections:
         image = as_photo(frame, bgr=bgr).pixels()
         return self._update(image, self._find(image, self._find.scale_for_frame(image)))
 
-    def follow(self, footage: Footage) -> Iterator[tuple[Frame, Tracks]]:
+    def follow(self, footage: Footage) -> Iterator[tuple[Frame, Detections]]:
         """Every frame with its tracks. Detection runs ahead on several threads."""
 
         def detect(job: tuple[Frame, float | None]) -> tuple[Frame, Detections]:
@@ -81,19 +74,20 @@ class Tracker:
         counts = Counter(self.class_name(one.class_id) for one in self.objects)
         return dict.fromkeys(self._find.names, 0) | counts
 
-    def draw(self, image: Pixels, tracks: Tracks) -> Pixels:
+    def draw(self, image: Pixels, tracks: Detections) -> Pixels:
         """A copy of an RGB frame, with each object's id and the count so far."""
-        rows = zip(tracks.class_ids.tolist(), tracks.ids.tolist(), strict=True)
+        rows = zip(tracks.class_ids.tolist(), tracks.track_ids(), strict=True)
         labels = [f"{self.class_name(class_id)} #{track}" for class_id, track in rows]
         return draw_detections(image, tracks, (), labels, title=f"count: {self.total}")
 
-    def _update(self, image: Pixels, found: Detections, number: int | None = None) -> Tracks:
+    def _update(self, image: Pixels, found: Detections, number: int | None = None) -> Detections:
         motion = self._motion(image)
         self.frames += 1
         self.unplaced_frames += motion is None
         ids = self._link(found, motion, size_of(image), number)
-        tracks = Tracks(found.xyxy, found.scores, found.class_ids, ids)
-        tracks = tracks[tracks.scores >= self._threshold]
-        self.cuts += motion is None and 2 * int((tracks.ids > self._last_id).sum()) > len(tracks)
-        self._last_id = int(tracks.ids.max(initial=self._last_id))
-        return tracks
+        is_confident = found.scores >= self._threshold
+        ids = ids[is_confident]
+        if motion is None and (ids > self._last_id).sum() > len(ids) / 2:
+            self.cuts += 1
+        self._last_id = int(ids.max(initial=self._last_id))
+        return replace(found[is_confident], ids=ids)
