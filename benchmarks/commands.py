@@ -11,7 +11,7 @@ import opening
 from contest import test_split
 
 import fieldlens
-from fieldlens.deployment.timing import take_turns
+from fieldlens.deployment.latency import take_turns
 from fieldlens.zoo import MODELS
 
 _FEW_STEPS = {"steps": 2, "batch": 2, "validations": 1, "backbone_weights": "random"}

@@ -15,8 +15,8 @@ import yaml
 
 import fieldlens
 from fieldlens.datasets import Dataset, Sample, read_dataset
-from fieldlens.datasets.preparing import prepare_data
-from fieldlens.datasets.writing import write_labels
+from fieldlens.datasets.training_data import prepare_data
+from fieldlens.datasets.writer import write_labels
 from fieldlens.evaluation import Scores, score
 
 HERE = Path(__file__).parent

@@ -18,7 +18,7 @@ from fieldlens.core.boxes import centres, sides
 from fieldlens.core.images import PhotoFile, encode_jpeg
 from fieldlens.datasets import Sample, read_dataset
 from fieldlens.evaluation import score
-from fieldlens.field.footage import VideoWriter
+from fieldlens.footage import VideoWriter
 
 PHOTOS_A_PAN, PANS = 30, 3
 TILE = 640

@@ -9,7 +9,7 @@ import numpy as np
 
 import fieldlens
 from fieldlens.datasets import read_dataset
-from fieldlens.datasets.exporting import write_dataset
+from fieldlens.datasets.conversion import write_dataset
 
 sys.path.append(str(Path(__file__).parents[1] / "scripts"))
 from build_fruit import KINDS, build

@@ -10,7 +10,7 @@ import numpy as np
 from fieldlens.core.boxes import iou
 from fieldlens.core.images import PhotoFile
 from fieldlens.datasets import Sample
-from fieldlens.field.footage import VideoWriter
+from fieldlens.footage import VideoWriter
 
 WIDTH, HEIGHT, RATE, LEAF = 1280, 720, 30, 240
 SPEEDS = 8, 28

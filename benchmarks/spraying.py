@@ -8,11 +8,11 @@ import cv2
 import numpy as np
 
 import fieldlens
-from fieldlens.core.drawing import sheet
 from fieldlens.core.images import PhotoFile, encode_jpeg
-from fieldlens.field.footage import Video
-from fieldlens.field.weeds.recognition import MAY_BE_CROP
-from fieldlens.field.weeds.weed_map import WEED
+from fieldlens.core.overlays import sheet
+from fieldlens.footage import Video
+from fieldlens.weed_maps.recognition import MAY_BE_CROP
+from fieldlens.weed_maps.weed_map import WEED
 
 STEPS = 1000
 TRAINING = {
@@ -85,7 +85,7 @@ def other_crops(data: Path, work: Path) -> dict[str, Any]:
             maps = [mapper(path) for path in paths]
             table[crop][field] = {
                 "photos": len(maps),
-                "detected": sum(any(m.crops.scores >= mapper.finder.threshold) for m in maps),
+                "detected": sum(any(m.crops.scores >= mapper.predictor.threshold) for m in maps),
                 "recognised": sum(m.unknown_reason in (None, MAY_BE_CROP) for m in maps),
                 "sprayed": sum(len(m) > 0 for m in maps),
             }

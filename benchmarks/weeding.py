@@ -15,7 +15,7 @@ import opening
 import fieldlens
 from fieldlens.core.images import PhotoFile, resize
 from fieldlens.evaluation.weed_scores import crop_boxes, figures, tally
-from fieldlens.field.footage import VideoWriter
+from fieldlens.footage import VideoWriter
 
 COMPARED = "seeded", "paper"
 FRAME, FRAMES = (1280, 720), 600

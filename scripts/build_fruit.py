@@ -10,9 +10,9 @@ import onnx
 
 import fieldlens
 from fieldlens.datasets import Dataset, Sample
-from fieldlens.datasets.exporting import write_dataset
-from fieldlens.datasets.preparing import prepare_data
-from fieldlens.deployment.forms import save_model
+from fieldlens.datasets.conversion import write_dataset
+from fieldlens.datasets.training_data import prepare_data
+from fieldlens.deployment.formats import save_model
 from fieldlens.training.run_folder import WEIGHTS
 
 KINDS = "pear", "apple", "tomato"
@@ -54,7 +54,8 @@ def build(data: Path, work: Path, out: Path, kinds: Iterable[str], steps: int = 
     out.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(run.path / WEIGHTS, out / WEIGHTS)
     info = fieldlens.load(run).info
-    info = replace(info, sizes=replace(info.sizes, any_distance=True), threshold=THRESHOLD)
+    sizes = replace(info.sizes, any_distance=True)
+    info = replace(info, sizes=sizes, threshold=THRESHOLD, is_generic=True)
     save_model(onnx.load(run.model_file), info, out / run.model_file.name)
 
 

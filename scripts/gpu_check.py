@@ -18,7 +18,7 @@ import numpy as np
 
 import fieldlens
 from fieldlens.core.boxes import iou
-from fieldlens.deployment.timing import take_turns
+from fieldlens.deployment.latency import take_turns
 from fieldlens.showcase.orchard import write_orchard
 from fieldlens.training import Run
 from fieldlens.training.hardware import choose_hardware

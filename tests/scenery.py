@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from builders import detections
 
-from fieldlens.field.footage import VideoWriter
+from fieldlens.footage import VideoWriter
 
 COLOURS = {"red": (255, 0, 0), "blue": (0, 0, 255)}
 FRAME = 320, 240

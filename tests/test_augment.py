@@ -7,17 +7,17 @@ from PIL import Image
 
 import fieldlens
 from fieldlens.augment.colour import jitter_hsv
+from fieldlens.augment.composites import copy_paste, occlude
 from fieldlens.augment.geometry import random_crop
-from fieldlens.augment.mixing import copy_paste, occlude
 from fieldlens.augment.pipeline import Pipeline
 from fieldlens.augment.scene import Scene
 from fieldlens.augment.weather import WEATHER, fog
 from fieldlens.core.detections import Detections
-from fieldlens.core.enhancing import enhance
-from fieldlens.core.plan import Sizes
+from fieldlens.core.enhancement import enhance
+from fieldlens.core.views import Sizes
 from fieldlens.datasets import read_dataset
 from fieldlens.datasets.anchors import fit_anchors
-from fieldlens.datasets.preparing import prepare_data
+from fieldlens.datasets.training_data import prepare_data
 from fieldlens.showcase.orchard import draw_scene
 from fieldlens.zoo import Augmentation
 

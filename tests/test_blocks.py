@@ -10,7 +10,7 @@ from torch.nn import functional
 from fieldlens.networks import DetectorNetwork, Level
 from fieldlens.networks.attention import Cbam, EffectiveSqueeze, ShuffleAttention, Transformer
 from fieldlens.networks.blocks import PyramidPool, concatenate
-from fieldlens.networks.coding import CODINGS
+from fieldlens.networks.box_coders import CODINGS
 from fieldlens.networks.darknets import Focus
 from fieldlens.networks.dense import DenseStage
 from fieldlens.networks.necks import Weigh

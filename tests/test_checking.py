@@ -14,13 +14,13 @@ from PIL import Image
 
 import fieldlens
 from fieldlens import InputError
-from fieldlens.augment.library import Library
+from fieldlens.augment.image_cache import ImageCache
 from fieldlens.core.detections import CROWD
-from fieldlens.core.plan import Sizes
+from fieldlens.core.views import Sizes
 from fieldlens.datasets import read_dataset
 from fieldlens.datasets.dataset import SPLITS
-from fieldlens.datasets.preparing import prepare_data
-from fieldlens.datasets.sources import links_across, source_groups
+from fieldlens.datasets.duplicates import links_across, source_groups
+from fieldlens.datasets.training_data import prepare_data
 from fieldlens.evaluation import score
 
 SHARED = Path(__file__).parents[2] / "shared/data"
@@ -346,7 +346,7 @@ def test_a_crowd_excuses_any_detections_inside_it():
 def test_a_crowd_is_learnt_as_neither_object_nor_background(tmp_path):
     path = write_image(tmp_path / "a.png")
     scene, pixels = (
-        Library([replace(CROWDED, path=path)], Sizes.fixed(100))[0],
+        ImageCache([replace(CROWDED, path=path)], Sizes.fixed(100))[0],
         np.array(Image.open(path)),
     )
     assert scene.objects.xyxy.tolist() == CROWDED.objects.xyxy[1:].tolist()

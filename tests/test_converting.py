@@ -22,10 +22,10 @@ from pycocotools.coco import COCO
 import fieldlens
 from fieldlens import InputError
 from fieldlens.core.detections import CROWD, DIFFICULT, Detections
-from fieldlens.datasets import Dataset, Sample, fetching, read_dataset
+from fieldlens.datasets import Dataset, Sample, downloads, read_dataset
+from fieldlens.datasets.conversion import write_dataset
 from fieldlens.datasets.dataset import SPLITS
-from fieldlens.datasets.exporting import write_dataset
-from fieldlens.datasets.preparing import prepare_data
+from fieldlens.datasets.training_data import prepare_data
 
 FORMATS = st.sampled_from(["yolo", "voc", "coco", "labelme"])
 NAMES = st.lists(
@@ -187,7 +187,7 @@ TOO_MUCH = {
 }
 CAPPED = """if True:
     import resource, sys
-    from fieldlens.datasets.exporting import convert
+    from fieldlens.datasets.conversion import convert
     resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
     resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
     convert(*sys.argv[1:], to="voc")
@@ -219,7 +219,7 @@ def test_input_past_a_limit_is_refused_within_little_memory_and_time(tmp_path, f
 @pytest.fixture
 def github(tmp_path):
     """A stand-in on this machine, with twenty photos in three tiles each."""
-    source, members = fetching.PUBLIC_SETS["pear640"], {}
+    source, members = downloads.PUBLIC_SETS["pear640"], {}
     top = f"Pear640-{source.commit}"
     for stem in (f"DSC_{photo}_r1_{tile}" for photo in range(1000, 1020) for tile in range(3)):
         members[f"{top}/data/images/{stem}.jpg"] = write_image(
@@ -270,5 +270,5 @@ def test_a_failed_fetch_says_why_and_leaves_nothing(github, tmp_path, monkeypatc
     assert refused("pear640", "cannot be unpacked")
     github.content = zipped({"Pear640-main/data/labels/a.txt": LINE})
     assert refused("pear640", "other than commit")
-    monkeypatch.setattr(fetching, "MAX_DOWNLOAD_BYTES", 10)
+    monkeypatch.setattr(downloads, "MAX_DOWNLOAD_BYTES", 10)
     assert refused("pear640", "is over")

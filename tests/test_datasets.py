@@ -11,7 +11,7 @@ from fieldlens import InputError
 from fieldlens.core.files import read_text, walk_files
 from fieldlens.core.manifest import Manifest
 from fieldlens.datasets import Dataset, read_dataset
-from fieldlens.datasets.writing import with_suffix, write_labels
+from fieldlens.datasets.writer import with_suffix, write_labels
 
 SMALL_PAIR = {"jpg": None, "txt": LINE}
 

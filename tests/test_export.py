@@ -14,7 +14,7 @@ from kills import contents
 import fieldlens
 from fieldlens import InputError
 from fieldlens.core.boxes import iou
-from fieldlens.deployment import forms, scoring
+from fieldlens.deployment import accuracy, formats
 from fieldlens.runtime import openvino_engine
 
 needs_pnnx = pytest.mark.skipif(not find_spec("pnnx"), reason="needs the export extra")
@@ -34,7 +34,7 @@ def test_every_form_is_scored_loads_and_finds_the_same(
     run, model, orchard, tmp_path, monkeypatch, form, int8, engine
 ):
     # Four validation images are too few to tell 0.01.
-    monkeypatch.setattr(scoring, "MOST_LOSS", 0.08)
+    monkeypatch.setattr(accuracy, "MOST_LOSS", 0.08)
     out = tmp_path / "梨" / ("a.onnx" if form == "onnx" else "a")
     result = fieldlens.export(run, out, format=form, int8=int8)
     assert (result.images, engine in result.engine) == (4, True)
@@ -48,7 +48,7 @@ def test_every_form_is_scored_loads_and_finds_the_same(
 
 
 def test_int8_rounds_the_layers_and_not_the_boxes_or_scores(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(scoring, "MOST_LOSS", 1)
+    monkeypatch.setattr(accuracy, "MOST_LOSS", 1)
     nodes = list(onnx.load(fieldlens.export(run, tmp_path / "a.onnx", int8=True).path).graph.node)
     makers = {name: node.op_type for node in nodes for name in node.output}
     convolutions = [node for node in nodes if node.op_type == "Conv"]
@@ -69,11 +69,11 @@ def test_int8_rounds_the_layers_and_not_the_boxes_or_scores(run, tmp_path, monke
 def test_a_form_that_computes_something_else_is_refused(run, tmp_path, monkeypatch, has_data):
     def write_wrongly(graph, info, folder):
         next(node for node in graph.graph.node if node.op_type == "Sub").op_type = "Add"
-        return forms.write_onnx(graph, info, folder)
+        return formats.write_onnx(graph, info, folder)
 
     source = run if has_data else shutil.copy(run.model_file, tmp_path)
     assert fieldlens.export(source, tmp_path / "right.onnx").images == 4 * has_data
-    monkeypatch.setitem(forms.WRITERS, "onnx", write_wrongly)
+    monkeypatch.setitem(formats.WRITERS, "onnx", write_wrongly)
     with pytest.raises(InputError, match="not exported"):
         fieldlens.export(source, tmp_path / "wrong.onnx")
     assert not (tmp_path / "wrong.onnx").exists()
@@ -98,9 +98,9 @@ def test_data_with_other_classes_is_matched_by_name(run, orchard, tmp_path):
 def test_a_file_that_appears_during_an_export_is_not_replaced(tmp_path, monkeypatch):
     def write_slowly(graph, info, folder):
         write(tmp_path / "a.onnx", "mine")
-        return forms.write_onnx(graph, info, folder)
+        return formats.write_onnx(graph, info, folder)
 
-    monkeypatch.setitem(forms.WRITERS, "onnx", write_slowly)
+    monkeypatch.setitem(formats.WRITERS, "onnx", write_slowly)
     with pytest.raises(InputError, match="already exists"):
         fieldlens.export("fruit", tmp_path / "a.onnx")
     assert contents(tmp_path, hidden=True) == {"a.onnx": b"mine"}
@@ -127,7 +127,7 @@ def test_bench_times_each_engine_of_each_model(cli, run, orchard, tmp_path):
 
 @pytest.mark.parametrize("most_loss", [1, -1], ids=["passes", "refused"])
 def test_a_run_opens_in_int8_only_if_that_passed(run, orchard, tmp_path, monkeypatch, most_loss):
-    monkeypatch.setattr(scoring, "MOST_LOSS", most_loss)
+    monkeypatch.setattr(accuracy, "MOST_LOSS", most_loss)
     # As 0.4.0 left a run: with no manifest.
     again = shutil.copytree(run, tmp_path / "again", ignore=shutil.ignore_patterns(".*"))
     shutil.copy(run.model_file, again / "model-int8.onnx")
@@ -145,12 +145,12 @@ def test_a_run_opens_in_int8_only_if_that_passed(run, orchard, tmp_path, monkeyp
     assert scored["ap50_95"] == pytest.approx(again.scores["ap50_95"], abs=1e-4)
     assert loaded.threshold == again.scores["threshold"]
     assert len({timing.model for timing in fieldlens.bench(again, seconds=0.01)}) == 1 + passes
-    monkeypatch.setattr(scoring, "MOST_LOSS", 0.08)
+    monkeypatch.setattr(accuracy, "MOST_LOSS", 0.08)
     assert fieldlens.export(again, tmp_path / "float.onnx").images
 
 
 def test_int8_gives_the_same_once_it_is_compiled_for_a_shape(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(scoring, "MOST_LOSS", 1)
+    monkeypatch.setattr(accuracy, "MOST_LOSS", 1)
     engine = fieldlens.load(fieldlens.export(run, tmp_path / "a.onnx", int8=True).path).network
     monkeypatch.setattr(openvino_engine, "_CALLS_BEFORE_FITTING", 2)
     monkeypatch.setattr(openvino_engine, "_MOST_FITTED", 1)

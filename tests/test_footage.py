@@ -24,8 +24,8 @@ from scenery import find_discs, pan, row, texture, travel, write_video
 import fieldlens
 from fieldlens import InputError
 from fieldlens.core.images import encode_jpeg
-from fieldlens.field.footage import LiveFeed, Video, VideoWriter, colour, live
-from fieldlens.field.footage.metadata import read_metadata
+from fieldlens.footage import LiveFeed, Video, VideoWriter, colour, live
+from fieldlens.footage.metadata import read_metadata
 from fieldlens.showcase.orchard import draw_scene
 
 WALL, TRUTH = row()
@@ -176,7 +176,7 @@ def test_any_colour_space_gives_an_ordinary_cameras_colours(
         metadata = read_metadata(path)
         write_with_colours(path, signal, weights, (2, 2, 2))
         monkeypatch.setattr(colour, "opencv_converts_colours", lambda: False)
-        monkeypatch.setattr("fieldlens.field.footage.video.read_metadata", lambda _: metadata)
+        monkeypatch.setattr("fieldlens.footage.video.read_metadata", lambda _: metadata)
     error = next(iter(Video(path))).image[16, 16::32] - FIELD_COLOURS
     assert abs(error).mean() < (5 if kind == "PQ" else 3.5)
 

@@ -4,11 +4,11 @@ from builders import sample
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fieldlens.core import neighbours, suppression
+from fieldlens.core import neighbours, nms
 from fieldlens.core.boxes import as_boxes, iou
-from fieldlens.core.plan import plan_views
-from fieldlens.core.suppression import Suppression, select
-from fieldlens.datasets.sizing import choose_crop, choose_sizes
+from fieldlens.core.nms import Suppression, select
+from fieldlens.core.views import plan_views
+from fieldlens.datasets.object_sizes import choose_crop, choose_sizes
 
 
 def test_iou_by_hand():
@@ -87,7 +87,7 @@ def test_suppression_and_votes_in_parts_equal_those_of_the_whole(by_class, monke
     monkeypatch.setattr(neighbours, "_PAIRS_IN_A_BLOCK", 10**9)
     whole = select(boxes, scores, 0.1, rule)
     monkeypatch.setattr(neighbours, "_PAIRS_IN_A_BLOCK", 500)
-    monkeypatch.setattr(suppression, "_MOST_AT_ONCE", 50)
+    monkeypatch.setattr(nms, "_MOST_AT_ONCE", 50)
     in_parts = select(boxes, scores, 0.1, rule)
     assert 100 < len(whole) < 700
     assert np.array_equal(in_parts.scores, whole.scores)

@@ -15,8 +15,8 @@ from scenery import texture
 
 from fieldlens import InputError
 from fieldlens.core.boxes import as_boxes
-from fieldlens.core.drawing import draw_detections
 from fieldlens.core.images import PhotoFile, as_photo, encode_jpeg
+from fieldlens.core.overlays import draw_detections
 
 TO_UPRIGHT = {
     1: lambda a: a,

@@ -16,8 +16,8 @@ from test_maps import write_mosaic
 import fieldlens
 from fieldlens import InputError
 from fieldlens.core.output_folder import OutputFolder
-from fieldlens.core.plan import Sizes
-from fieldlens.field.detecting import batch
+from fieldlens.core.views import Sizes
+from fieldlens.jobs import detect
 from fieldlens.runtime import Model
 from fieldlens.runtime.model_file import ModelInfo
 
@@ -138,14 +138,14 @@ def test_a_count_takes_the_lock(discs, video, tmp_path):
 
 
 def test_a_job_stopped_in_its_labels_shows_no_table_and_resumes(discs, farm, tmp_path, monkeypatch):
-    write_labels, out = batch.write_labels, tmp_path / "out"
+    write_labels, out = detect.write_labels, tmp_path / "out"
 
     def stop_after(*arguments):
         write_labels(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(batch, "write_labels", stop_after)
+        patch.setattr(detect, "write_labels", stop_after)
         with pytest.raises(KeyboardInterrupt):
             fieldlens.detect(farm, discs, out, labels=["labelme"])
     assert [path.name for path in out.glob("[!.]*")] == ["pictures"]

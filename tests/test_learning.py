@@ -5,9 +5,9 @@ import timm
 import torch
 from safetensors.torch import load_file
 
-from fieldlens.augment import library
+from fieldlens.augment import image_cache
 from fieldlens.datasets import read_dataset
-from fieldlens.datasets.sizing import choose_sizes
+from fieldlens.datasets.object_sizes import choose_sizes
 from fieldlens.networks import DetectorNetwork
 from fieldlens.networks.blocks import StridedDepthwise
 from fieldlens.training.batches import CropBatches
@@ -51,10 +51,10 @@ def test_the_strided_depthwise_detour_changes_nothing():
 
 def test_a_data_set_larger_than_memory_slides_through_it(orchard, monkeypatch):
     samples = read_dataset(orchard, ["train"]).samples
-    monkeypatch.setattr(library, "MEMORY_BYTES", 5 * 320 * 256 * 3)
+    monkeypatch.setattr(image_cache, "MEMORY_BYTES", 5 * 320 * 256 * 3)
     opened = []
-    real = library.PhotoFile
-    monkeypatch.setattr(library, "PhotoFile", lambda path: opened.append(path) or real(path))
+    real = image_cache.PhotoFile
+    monkeypatch.setattr(image_cache, "PhotoFile", lambda path: opened.append(path) or real(path))
     batches = CropBatches(samples, choose_sizes(samples, 320), SPEC, seed=0)
     drawn = [batches(step)[0] for step in range(100)]
     assert batches._library._decode.cache_info().currsize == 5

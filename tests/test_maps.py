@@ -17,9 +17,9 @@ import fieldlens
 from fieldlens import InputError
 from fieldlens.core.images import PhotoFile
 from fieldlens.core.output_folder import OutputFolder
-from fieldlens.core.plan import Sizes
 from fieldlens.core.tags import capture_time, gps_position, is_georeferenced
-from fieldlens.field.maps import mosaic
+from fieldlens.core.views import Sizes
+from fieldlens.maps import mosaic
 from fieldlens.runtime import Model
 from fieldlens.runtime.model_file import ModelInfo
 

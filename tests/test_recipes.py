@@ -9,9 +9,10 @@ from builders import CPU, narrow, read_csv, sample, targets, write, write_image
 from safetensors.torch import load_file
 
 import fieldlens
-from fieldlens.core.plan import Sizes, plan_views
+from fieldlens.core.views import Sizes, plan_views
 from fieldlens.datasets import read_dataset
 from fieldlens.networks import DetectorNetwork
+from fieldlens.runtime.scale import is_familiar
 from fieldlens.showcase.orchard import write_orchard
 from fieldlens.training import batches, loop, starting, validation
 from fieldlens.training.batches import CropBatches
@@ -169,13 +170,13 @@ def test_a_paper_keeps_its_size_and_prints_each_departure(few, tmp_path, caplog)
     ]
     assert "size 96, not 640" in run.report.read_text(encoding="utf-8")
     sizes = fieldlens.load(run).info.sizes
-    assert sizes.is_familiar((6016, 3384))
+    assert is_familiar(sizes, (6016, 3384))
     assert [(view.size, len(view.tiles)) for view in plan_views((6016, 3384), sizes)] == [
         ((96, 54), 1)
     ]
     asked = {"auto_scale": True, "width": 8, "batch": 2}
     scaled = fieldlens.train(few, tmp_path / "auto", model="yolov8n", steps=1, settings=asked)
-    assert not fieldlens.load(scaled).info.sizes.is_familiar((6016, 3384))
+    assert not is_familiar(fieldlens.load(scaled).info.sizes, (6016, 3384))
 
 
 def test_a_model_that_pools_detects_at_its_window_after_its_own_preprocessing(few, tmp_path):

@@ -15,10 +15,10 @@ from fieldlens import InputError
 from fieldlens.core.images import PhotoFile
 from fieldlens.datasets import read_dataset
 from fieldlens.reports.tables import Table, as_latex, as_markdown
-from fieldlens.research import running
+from fieldlens.research import trial_runner
+from fieldlens.research.class_activation import Explainer
 from fieldlens.research.findings import verdict
-from fieldlens.research.heat import Explainer
-from fieldlens.research.planning import row_specs
+from fieldlens.research.rows import row_specs
 from fieldlens.research.statistics import estimate, paired_difference
 from fieldlens.research.study_file import find_study
 from fieldlens.zoo import MODELS, PAPERS
@@ -96,7 +96,7 @@ def test_a_faulty_study_is_refused_before_anything_is_written(orchard, tmp_path,
 
 
 def test_a_stopped_study_resumes_and_publishes(cli, orchard, tmp_path, monkeypatch):
-    out, started, real = tmp_path / "out", [], running.train
+    out, started, real = tmp_path / "out", [], trial_runner.train
 
     def counted(data, run, **options):
         started.append(run.path.relative_to(out / "runs").as_posix())
@@ -104,13 +104,13 @@ def test_a_stopped_study_resumes_and_publishes(cli, orchard, tmp_path, monkeypat
             raise KeyboardInterrupt
         return real(data, run, **options)
 
-    monkeypatch.setattr(running, "train", counted)
+    monkeypatch.setattr(trial_runner, "train", counted)
     command = "ablate", write(tmp_path / "a.toml", STUDY), orchard, "--out", out, "--seeds", 2
     status, _, messages = cli(*command, "--steps", 12)
     assert (status, "6 runs to do, in about" in messages) == (1, True)
     assert "a study with other rows" in cli(*command, "--steps", 13)[2]
     # The study keeps its validation images, as when a later release would choose others.
-    monkeypatch.setattr("fieldlens.datasets.preparing._VALIDATION_SHARE", 0.3)
+    monkeypatch.setattr("fieldlens.datasets.training_data._VALIDATION_SHARE", 0.3)
     status, output, messages = cli(*command, "--steps", 12)
     assert (status, "4 runs to do" in messages, "within the noise" in output) == (0, True, True)
     assert started[2:] == ["row3/seed0", "row3/seed0", "row1/seed1", "row2/seed1", "row3/seed1"]

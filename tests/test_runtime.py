@@ -15,11 +15,12 @@ from PIL import Image
 import fieldlens
 from fieldlens import InputError, Model
 from fieldlens.core.boxes import as_boxes, iou
-from fieldlens.core.images import PhotoFile
+from fieldlens.core.images import PhotoFile, as_photo
 from fieldlens.networks import Deployed, DetectorNetwork
 from fieldlens.runtime.engines import open_engine
 from fieldlens.runtime.model_file import ModelInfo
-from fieldlens.runtime.probing import ScaleProbe
+from fieldlens.runtime.predictor import Predictor
+from fieldlens.runtime.scale import ScaleProbe
 from fieldlens.showcase.orchard import draw_scene
 from fieldlens.training.starting import read_start
 
@@ -77,11 +78,11 @@ def test_the_model_file_alone_is_a_whole_model(run, model, photo, tmp_path):
 
 def test_a_wider_view_is_tiled_at_the_same_pixels(run, caplog):
     image, boxes, _ = draw_scene((2200, 1300), np.random.default_rng(2))
-    model = fieldlens.load(run)
-    found = model(image)
+    predictor = Predictor(run)
+    found = predictor(image)
     assert share_found(found, boxes) > 0.85
     assert len(found) == pytest.approx(len(boxes), rel=0.1)
-    model(image[::-1])
+    predictor(image[::-1])
     assert caplog.text.count("using scale") == 1
 
 
@@ -94,9 +95,16 @@ def test_a_sharper_camera_is_shrunk_to_the_same_frame(run):
 
 def test_an_empty_photo_does_not_settle_the_scale(run):
     image, boxes, _ = draw_scene((1300, 1000), np.random.default_rng(4))
-    model = fieldlens.load(run)
-    assert len(model(np.full_like(image, 90))) == 0
-    assert share_found(model(image), boxes) > 0.85
+    predictor = Predictor(run)
+    assert len(predictor(np.full_like(image, 90))) == 0
+    assert share_found(predictor(image), boxes) > 0.85
+
+
+def test_a_model_keeps_no_scale_from_an_earlier_photo(model):
+    wide = draw_scene((1280, 1024), np.random.default_rng(4))[0]
+    close_up = cv2.resize(wide[:256, :320], (1280, 1024))
+    scales = [model.choose_scale(as_photo(image)) for image in (wide, close_up, wide)]
+    assert scales[0] == scales[2] > 2 * scales[1]
 
 
 def test_photos_of_one_plant_each_settle_the_scale_together():
@@ -119,7 +127,7 @@ def test_many_doubtful_boxes_do_not_outvote_a_few_sure_ones():
 
 @pytest.mark.parametrize("size", [(1, 1), (700, 3), (33, 47)])
 def test_odd_sizes_run(model, size):
-    (found,) = model.map(lambda *args: args[-1], [np.zeros((*size, 3), np.uint8)], conf=0)
+    found = model(np.zeros((*size, 3), np.uint8), conf=0)
     assert (found.xyxy <= np.tile(size[::-1], 2) + 1e-3).all()
 
 

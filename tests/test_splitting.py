@@ -7,9 +7,9 @@ from hypothesis import example, given, reject, settings
 from hypothesis import strategies as st
 
 from fieldlens import InputError
+from fieldlens.datasets.duplicates.names import likely_sources, sure_sources
 from fieldlens.datasets.holdout import hold_out, require_spare_image
-from fieldlens.datasets.sources.names import likely_sources, sure_sources
-from fieldlens.datasets.splitting import deal
+from fieldlens.datasets.splits import deal
 
 
 @pytest.mark.parametrize(

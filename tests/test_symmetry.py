@@ -10,9 +10,9 @@ from builders import sample
 from PIL import Image
 
 from fieldlens.augment.symmetry import fit_symmetry
-from fieldlens.core.plan import Sizes
+from fieldlens.core.views import Sizes
 from fieldlens.datasets import read_dataset
-from fieldlens.datasets.preparing import TrainingData
+from fieldlens.datasets.training_data import TrainingData
 from fieldlens.training.batches import CropBatches
 from fieldlens.training.choosing import fitted_to
 from fieldlens.zoo import Spec, look_up

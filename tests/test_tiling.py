@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fieldlens.core.boxes import area, as_boxes, clip, iou
-from fieldlens.core.plan import Sizes, plan_tiles, plan_views
-from fieldlens.runtime.tiling import detect_in_tiles
+from fieldlens.core.views import Sizes, plan_tiles, plan_views
+from fieldlens.runtime.tiles import detect_in_tiles
 
 SIZE = 700, 500
 TILES = plan_tiles(SIZE, tile=256, overlap=48)

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from scenery import FRAME, find_discs, pan, row, scatter, texture, travel
 
 from fieldlens import InputError, Tracker, locate
-from fieldlens.field.tracking import linking
-from fieldlens.field.tracking.motion import CameraMotion
+from fieldlens.tracking import tracks as tracks_module
+from fieldlens.tracking.motion import CameraMotion
 
 END = 1500 - FRAME[0]
 STILL = texture(FRAME)
@@ -94,7 +94,7 @@ def test_a_double_box_now_and_then_is_one_object():
 
 
 def test_what_is_forgotten_stays_counted(monkeypatch):
-    monkeypatch.setattr(linking, "REMEMBERED", 15)
+    monkeypatch.setattr(tracks_module, "REMEMBERED", 15)
     (wall, truth), tracker = row(), Tracker(find_discs)
     for frame in pan(wall, travel(0, END)):
         tracker(frame)

@@ -14,21 +14,23 @@ from test_weeds import BOX, CABBAGE, LEAF, bed, finds, ground
 
 import fieldlens
 from fieldlens import WeedMapper
-from fieldlens.core.plan import Sizes
-from fieldlens.field.maps import mosaic
-from fieldlens.field.weeds import weed_map
-from fieldlens.field.weeds.pieces import Pieces
+from fieldlens.core.views import Sizes
+from fieldlens.maps import mosaic
 from fieldlens.runtime import Model
 from fieldlens.runtime.appearance import Appearance, training_features
 from fieldlens.runtime.model_file import ModelInfo
+from fieldlens.weed_maps import weed_map
+from fieldlens.weed_maps.components import Components
 
 SOIL, WEED, CROP, UNKNOWN = range(4)
 
 
 def whole_cabbages(image):
     """A detector that misses every plant which the frame cuts."""
-    pieces = Pieces(np.uint8(cv2.inRange(image, np.subtract(CABBAGE, 9), np.add(CABBAGE, 9)) > 0))
-    boxes = pieces.boxes[1:]
+    components = Components(
+        np.uint8(cv2.inRange(image, np.subtract(CABBAGE, 9), np.add(CABBAGE, 9)) > 0)
+    )
+    boxes = components.boxes[1:]
     is_whole = (boxes[:, :2] > 0).all(axis=1) & (boxes[:, 2:] < image.shape[1::-1]).all(axis=1)
     return detections(boxes[is_whole])
 
@@ -137,7 +139,7 @@ def test_a_model_with_no_appearance_must_be_sure_and_fruit_never_is():
     image = bed()[0]
     assert [len(WeedMapper(model_of(finds(BOX), score))(image)) for score in (0.55, 0.7)] == [0, 2]
     shipped = model_of(finds(BOX))
-    shipped.path = fieldlens.load().path
+    shipped.info = replace(shipped.info, is_generic=fieldlens.load().info.is_generic)
     assert len(WeedMapper(shipped)(image)) == 0
 
 

@@ -13,12 +13,12 @@ from PIL import Image
 
 import fieldlens
 from fieldlens import InputError, WeedMapper
-from fieldlens.core.plan import Sizes
-from fieldlens.field.footage import VideoWriter
-from fieldlens.field.weeds.pieces import Pieces
-from fieldlens.field.weeds.vegetation import METHODS, seeded
+from fieldlens.core.views import Sizes
+from fieldlens.footage import VideoWriter
 from fieldlens.runtime import Model
 from fieldlens.runtime.model_file import ModelInfo
+from fieldlens.weed_maps.components import Components
+from fieldlens.weed_maps.vegetation import METHODS, seeded
 
 SOIL, LEAF, CABBAGE = (125, 100, 85), (80, 150, 60), (90, 170, 150)
 BOX = [100, 70, 200, 170]
@@ -46,29 +46,33 @@ def finds(*boxes, **options):
 
 
 @given(st.integers(0, 10**6), st.integers(1, 12), st.integers(1, 12), st.floats(0, 1))
-def test_pieces_are_measured_as_opencv_does(seed, height, width, density):
+def test_components_are_measured_as_opencv_does(seed, height, width, density):
     rng = np.random.default_rng(seed)
     mask = np.uint8(rng.random((height, width)) < density)
-    pieces, (_, labels, stats, centroids) = Pieces(mask), cv2.connectedComponentsWithStats(mask)
-    assert pieces.areas[1:].tolist() == stats[1:, 4].tolist()
-    assert (
-        pieces.boxes[1:].tolist() == np.c_[stats[1:, :2], stats[1:, :2] + stats[1:, 2:4]].tolist()
+    components, (_, labels, stats, centroids) = (
+        Components(mask),
+        cv2.connectedComponentsWithStats(mask),
     )
-    assert pieces.centroids[1:] == pytest.approx(centroids[1:])
+    assert components.areas[1:].tolist() == stats[1:, 4].tolist()
+    assert (
+        components.boxes[1:].tolist()
+        == np.c_[stats[1:, :2], stats[1:, :2] + stats[1:, 2:4]].tolist()
+    )
+    assert components.centroids[1:] == pytest.approx(centroids[1:])
     seeds = mask & (rng.random(mask.shape) < 0.2)
     (x1, x2), (y1, y2) = (np.sort(rng.integers(0, side + 1, 2)) for side in (width, height))
-    inside = np.bincount(labels[y1:y2, x1:x2].ravel(), minlength=pieces.count)
-    within = zip(*pieces.areas_within(np.array([x1, y1, x2, y2])), strict=True)
+    inside = np.bincount(labels[y1:y2, x1:x2].ravel(), minlength=components.count)
+    within = zip(*components.areas_within(np.array([x1, y1, x2, y2])), strict=True)
     assert dict(within) == {label: area for label, area in enumerate(inside) if label and area}
     heights = rng.integers(0, 3, mask.shape, np.uint8)
-    for label, (x, y) in enumerate(pieces.peaks(heights)[1:], 1):
+    for label, (x, y) in enumerate(components.peaks(heights)[1:], 1):
         tops = np.argwhere((labels == label) & (heights == heights[labels == label].max()))[:, ::-1]
         assert [x, y] in tops.tolist()
         nearest = np.hypot(*(tops - centroids[label]).T).min()
         assert math.dist((x, y), centroids[label]) == pytest.approx(nearest)
-    parts = Pieces(seeds)
-    assert np.array_equal(parts.parents_among(pieces)[parts.labels], labels * seeds)
-    pieces.fill(mask, ~pieces.touching(seeds), 0)
+    parts = Components(seeds)
+    assert np.array_equal(parts.parents_among(components)[parts.labels], labels * seeds)
+    components.fill(mask, ~components.touching(seeds), 0)
     assert np.array_equal(mask, np.isin(labels, labels[seeds > 0]))
 
 

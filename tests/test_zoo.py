@@ -9,8 +9,8 @@ import torchvision
 from builders import CPU, narrow, targets
 
 from fieldlens import InputError, list_models
-from fieldlens.datasets.preparing import prepare_data
-from fieldlens.deployment.forms import save_model
+from fieldlens.datasets.training_data import prepare_data
+from fieldlens.deployment.formats import save_model
 from fieldlens.networks import Deployed, DetectorNetwork
 from fieldlens.networks.cost import measure_cost
 from fieldlens.runtime import load

@@ -9,23 +9,24 @@ from fieldlens.core.errors import InputError, needs_extra
 if TYPE_CHECKING:
     from fieldlens.augment.copies import write_augmented
     from fieldlens.core.detections import Detections
-    from fieldlens.datasets.exporting import convert, split
-    from fieldlens.datasets.fetching import fetch
-    from fieldlens.deployment.exporting import export
-    from fieldlens.deployment.timing import bench
+    from fieldlens.datasets.conversion import convert, split
+    from fieldlens.datasets.downloads import fetch
+    from fieldlens.deployment.exporter import export
+    from fieldlens.deployment.latency import bench
     from fieldlens.evaluation import evaluate
     from fieldlens.evaluation.weed_scores import evaluate_weeds
-    from fieldlens.field.counting import count
-    from fieldlens.field.depth import locate
-    from fieldlens.field.detecting import detect
-    from fieldlens.field.tracking import Tracker
-    from fieldlens.field.weeds import WeedMapper, weeds
     from fieldlens.inspection import check
+    from fieldlens.jobs.count import count
+    from fieldlens.jobs.detect import detect
+    from fieldlens.jobs.weeds import weeds
     from fieldlens.research import ablate, explain, list_models
     from fieldlens.runtime import Model, load
     from fieldlens.server import serve
     from fieldlens.showcase import demo
+    from fieldlens.tracking import Tracker
+    from fieldlens.tracking.depth import locate
     from fieldlens.training import train
+    from fieldlens.weed_maps import WeedMapper
     from fieldlens.zoo.parts import register
 
 __all__ = [
@@ -64,28 +65,28 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 _HOMES = {
     "Detections": "core.detections",
     "Model": "runtime",
-    "Tracker": "field.tracking",
-    "WeedMapper": "field.weeds",
+    "Tracker": "tracking",
+    "WeedMapper": "weed_maps",
     "ablate": "research",
-    "bench": "deployment.timing",
+    "bench": "deployment.latency",
     "check": "inspection",
-    "convert": "datasets.exporting",
-    "count": "field.counting",
+    "convert": "datasets.conversion",
+    "count": "jobs.count",
     "demo": "showcase",
-    "detect": "field.detecting",
+    "detect": "jobs.detect",
     "evaluate": "evaluation",
     "evaluate_weeds": "evaluation.weed_scores",
     "explain": "research",
-    "export": "deployment.exporting",
-    "fetch": "datasets.fetching",
+    "export": "deployment.exporter",
+    "fetch": "datasets.downloads",
     "list_models": "research",
     "load": "runtime",
-    "locate": "field.depth",
+    "locate": "tracking.depth",
     "register": "zoo.parts",
     "serve": "server",
-    "split": "datasets.exporting",
+    "split": "datasets.conversion",
     "train": "training",
-    "weeds": "field.weeds",
+    "weeds": "jobs.weeds",
     "write_augmented": "augment.copies",
 }
 

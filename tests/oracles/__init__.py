@@ -36,7 +36,7 @@ def checkpoint_tensors(shapes):
 
 def write_darknet(path, model):
     """Our order only decides which values are variances; the oracle read the same bytes."""
-    from fieldlens.importing.darknet import _file_order
+    from fieldlens.importers.darknet import _file_order
 
     with path.open("wb") as file:
         file.write(struct.pack("<3iq", 0, 2, 5, 0))

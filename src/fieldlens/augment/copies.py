@@ -6,27 +6,27 @@ from pathlib import Path
 
 import numpy as np
 
-from fieldlens.augment.library import Library
+from fieldlens.augment.image_cache import ImageCache
 from fieldlens.augment.pipeline import Pipeline
 from fieldlens.augment.scene import Scene
 from fieldlens.augment.symmetry import fit_symmetry
 from fieldlens.augment.variety import recipe_for_crop
 from fieldlens.core.arrays import Pixels
 from fieldlens.core.boxes import rescale
-from fieldlens.core.drawing import class_colour, draw_boxes, sheet
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike, make_folder
 from fieldlens.core.images import encode_jpeg, resize
 from fieldlens.core.output_folder import new_folder
+from fieldlens.core.overlays import class_colour, draw_boxes, sheet
 from fieldlens.core.parallel import map_ahead, usable_cores
 from fieldlens.core.progress import progress_bar
 from fieldlens.datasets import Dataset, Sample
-from fieldlens.datasets.exporting import write_data_yaml, write_dataset
+from fieldlens.datasets.conversion import write_data_yaml, write_dataset
 from fieldlens.datasets.formats import yolo
 from fieldlens.datasets.layout import find_layout
-from fieldlens.datasets.preparing import TrainingData, prepare_data
-from fieldlens.datasets.sizing import choose_crop
-from fieldlens.datasets.writing import write_text
+from fieldlens.datasets.object_sizes import choose_crop
+from fieldlens.datasets.training_data import TrainingData, prepare_data
+from fieldlens.datasets.writer import write_text
 from fieldlens.zoo import Augmentation, Spec, look_up
 from fieldlens.zoo.overrides import override
 
@@ -84,7 +84,7 @@ def _write_copies(
     data: TrainingData, spec: Spec, count: int, seed: int, folder: Path
 ) -> list[Pixels]:
     """Gives thumbnails of the first few."""
-    library, side = Library(data.train, data.sizes), spec.recipe.crop or choose_crop(data.sizes)
+    library, side = ImageCache(data.train, data.sizes), spec.recipe.crop or choose_crop(data.sizes)
     order = np.random.default_rng(seed).permutation(len(library))
     copies_per_object = count / sum(len(sample.objects) for sample in data.train)
     make_folder(folder / "images")

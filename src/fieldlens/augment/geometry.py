@@ -7,7 +7,7 @@ from fieldlens.augment.scene import Scene
 from fieldlens.core.arrays import Floats
 from fieldlens.core.boxes import area, as_boxes, clip, sides
 from fieldlens.core.images import resize, size_of
-from fieldlens.core.plan import PAD_VALUE
+from fieldlens.core.views import PAD_VALUE
 from fieldlens.zoo import Augmentation
 
 _GREY = (PAD_VALUE,) * 3

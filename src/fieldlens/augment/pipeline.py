@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from fieldlens.augment.colour import add_noise, jitter_colour, jitter_hsv, recolour
+from fieldlens.augment.composites import copy_paste, mixup, mosaic, occlude
 from fieldlens.augment.geometry import random_crop
-from fieldlens.augment.mixing import copy_paste, mixup, mosaic, occlude
 from fieldlens.augment.scene import Scene
 from fieldlens.augment.weather import fog, rain
 from fieldlens.core.boxes import sides
-from fieldlens.core.plan import Sizes
+from fieldlens.core.views import Sizes
 from fieldlens.zoo import Augmentation
 
 _WEATHER_STRENGTHS = 0.35, 1.0

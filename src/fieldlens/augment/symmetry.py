@@ -14,7 +14,7 @@ import numpy as np
 
 from fieldlens.augment.patches import Patches, describe, sample_patches
 from fieldlens.core.arrays import Flags, Floats
-from fieldlens.datasets.preparing import TrainingData
+from fieldlens.datasets.training_data import TrainingData
 from fieldlens.zoo import Augmentation
 
 log = logging.getLogger(__name__)

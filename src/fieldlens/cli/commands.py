@@ -9,7 +9,7 @@ from typer import Option
 
 import fieldlens
 from fieldlens.cli import data as data_commands
-from fieldlens.cli import deployment, field, options, research, serving
+from fieldlens.cli import deployment, jobs, options, research, server
 from fieldlens.core.errors import InputError
 
 app = typer.Typer(
@@ -22,8 +22,8 @@ app = typer.Typer(
 
 app.add_typer(data_commands.app)
 app.add_typer(research.app)
-app.add_typer(field.app)
-app.add_typer(serving.app)
+app.add_typer(jobs.app)
+app.add_typer(server.app)
 app.add_typer(deployment.app)
 
 
@@ -50,7 +50,7 @@ def demo(
     minutes: Annotated[float, Option(help="How long to train.")] = 1.0,
 ) -> None:
     """Draw orchard scenes, train on them and detect."""
-    from fieldlens.cli.tables import print_evaluation
+    from fieldlens.cli.terminal import print_evaluation
 
     result = fieldlens.demo(out, minutes=minutes)
     print_evaluation(result.evaluation)
@@ -131,7 +131,7 @@ def evaluate(
     as_json: options.AsJson = False,
 ) -> None:
     """Score a model on labelled photos that it was not trained on."""
-    from fieldlens.cli.tables import print_evaluation, print_weed_evaluation
+    from fieldlens.cli.terminal import print_evaluation, print_weed_evaluation
     from fieldlens.evaluation.weed_scores import has_only_masks
 
     if weed_maps or method or crop or (data.is_dir() and has_only_masks(data)):

@@ -30,7 +30,7 @@ def check(
     if as_json:
         print(json.dumps(result.as_json()))
     else:
-        from fieldlens.cli.tables import print_check
+        from fieldlens.cli.terminal import print_check
 
         print_check(result)
     raise typer.Exit(int(result.has_faults))
@@ -71,7 +71,7 @@ def fetch(
 
 
 def _finish(dataset: "Dataset", out: Path) -> None:
-    from fieldlens.cli.tables import print_splits
+    from fieldlens.cli.terminal import print_splits
 
     print_splits(dataset)
     print(f"\nwritten: {out}")

@@ -50,7 +50,7 @@ def bench(
     if as_json:
         print(json.dumps([timing._asdict() for timing in timings]))
         return
-    from fieldlens.cli.tables import print_table
+    from fieldlens.cli.terminal import print_table
 
     print_table(
         ["model", "engine", "calls", "median ms", "99th percentile"],

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fieldlens.core.files import write_atomically
-from fieldlens.core.stored import dump_versioned, parse_versioned
+from fieldlens.core.versioned_json import dump_versioned, parse_versioned
 
 FORMAT_VERSION = 1
 

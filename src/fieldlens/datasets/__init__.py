@@ -1,6 +1,6 @@
 """Labelled images: finding, reading, splitting and writing them."""
 
 from fieldlens.datasets.dataset import Dataset, Sample
-from fieldlens.datasets.reading import read_dataset
+from fieldlens.datasets.reader import read_dataset
 
 __all__ = ["Dataset", "Sample", "read_dataset"]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fieldlens.core.boxes import as_boxes, iou, sides
-from fieldlens.core.plan import Sizes
+from fieldlens.core.views import Sizes
 from fieldlens.datasets.dataset import Sample
 
 _ROUNDS = 100

@@ -10,8 +10,8 @@ import numpy as np
 from fieldlens.core.arrays import Flags
 from fieldlens.core.errors import InputError
 from fieldlens.datasets.dataset import Sample
-from fieldlens.datasets.sources import source_groups
-from fieldlens.datasets.splitting import Groups, deal
+from fieldlens.datasets.duplicates import source_groups
+from fieldlens.datasets.splits import Groups, deal
 
 log = logging.getLogger(__name__)
 

@@ -14,8 +14,8 @@ from fieldlens.core.files import shared_depth
 from fieldlens.core.images import IMAGE_SUFFIXES
 from fieldlens.datasets.archives import scratch_folder
 from fieldlens.datasets.formats import coco, cvat, label_studio, labelme, table
+from fieldlens.datasets.formats.documents import head_of, is_blank, read_json
 from fieldlens.datasets.formats.marks import Entry, Index, Marks
-from fieldlens.datasets.formats.parsing import head_of, is_blank, read_json
 from fieldlens.datasets.paths import LABEL_FOLDER, as_uploaded, folded, upload_named
 from fieldlens.datasets.problems import Problem
 from fieldlens.datasets.split_names import first_split, split_named, split_of_file

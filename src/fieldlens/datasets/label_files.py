@@ -10,7 +10,7 @@ from pathlib import Path, PureWindowsPath
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import shared_depth
 from fieldlens.datasets.formats import labelme, voc, yolo
-from fieldlens.datasets.formats.parsing import head_of
+from fieldlens.datasets.formats.documents import head_of
 from fieldlens.datasets.layout import Layout
 from fieldlens.datasets.paths import (
     IMAGE_FOLDER,

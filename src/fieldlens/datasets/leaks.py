@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fieldlens.datasets.sources import links_across
+from fieldlens.datasets.duplicates import links_across
 
 
 def count_leaking(scored: Sequence[Path], learnt: Sequence[Path]) -> int:

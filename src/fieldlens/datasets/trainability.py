@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from fieldlens.core.errors import InputError
-from fieldlens.core.plan import Sizes
+from fieldlens.core.views import Sizes
 from fieldlens.datasets.dataset import Dataset, Sample
 from fieldlens.datasets.holdout import require_spare_image
+from fieldlens.datasets.object_sizes import choose_sizes
 from fieldlens.datasets.problems import Problem
-from fieldlens.datasets.sizing import choose_sizes
 
 # Validation is kept to a few seconds of decoding and of inference, however large the data.
 _MAX_VALIDATION_IMAGES, _MAX_SOURCE_PIXELS, _MAX_WORKING_PIXELS = 300, 300e6, 40e6

@@ -7,7 +7,7 @@ from pathlib import Path
 from fieldlens.core.manifest import Manifest
 from fieldlens.core.manifest_migration import unlisted_files
 from fieldlens.datasets.formats import yolo
-from fieldlens.datasets.formats.parsing import head_of, is_blank
+from fieldlens.datasets.formats.documents import head_of, is_blank
 from fieldlens.datasets.layout import Layout
 from fieldlens.datasets.paths import folded
 from fieldlens.datasets.problems import Problem

@@ -12,7 +12,7 @@ from fieldlens.core.arrays import Boxes, Flags, Floats, Size
 from fieldlens.core.detections import Detections
 from fieldlens.core.neighbours import Pairs
 from fieldlens.datasets import Sample
-from fieldlens.evaluation.matching import assign, by_preference
+from fieldlens.evaluation.matches import assign, by_preference
 
 IOU_LEVELS = np.linspace(0.5, 0.95, 10)
 RECALL_LEVELS = np.linspace(0, 1, 101)

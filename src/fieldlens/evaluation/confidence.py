@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fieldlens.core.arrays import Floats
-from fieldlens.evaluation.matching import Outcome
+from fieldlens.evaluation.matches import Outcome
 from fieldlens.runtime.model_file import USUAL_THRESHOLD
 
 CONFIDENCES = np.arange(1, 100) / 100

@@ -9,9 +9,10 @@ from typing import Any
 from fieldlens.core.detections import Detections
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike
+from fieldlens.core.images import ImageLike, as_photo
+from fieldlens.core.nms import SCORE_FLOOR
 from fieldlens.core.parallel import usable_cores
 from fieldlens.core.progress import progress_bar
-from fieldlens.core.suppression import SCORE_FLOOR
 from fieldlens.datasets import Dataset, Sample, read_dataset
 from fieldlens.datasets.layout import Layout, find_layout
 from fieldlens.datasets.leaks import count_leaking
@@ -22,6 +23,7 @@ from fieldlens.evaluation.scores import HEADLINE, Scores, score
 from fieldlens.runtime import Model, load
 from fieldlens.runtime.model import check_options
 from fieldlens.runtime.model_file import USUAL_THRESHOLD
+from fieldlens.runtime.predictor import Predictor
 
 log = logging.getLogger(__name__)
 
@@ -128,8 +130,11 @@ def detect_samples(
 ) -> tuple[dict[Sample, Detections], tuple[str, ...]]:
     """Detections down to the lowest scored confidence, and why any image has none."""
     found, failures = {}, []
-    images = [WeatheredPhoto(s, condition) if condition else s.path for s in samples]
-    results = model.map(lambda _index, _photo, seen: seen, images, conf=SCORE_FLOOR, scale=scale)
+    images: list[ImageLike] = [
+        WeatheredPhoto(s, condition) if condition else s.path for s in samples
+    ]
+    predictor = Predictor(model, SCORE_FLOOR, scale)
+    results = predictor.map(predictor, images, as_photo)
     with progress_bar("scoring") as advance:
         for done, (sample, result) in enumerate(zip(samples, results, strict=True), 1):
             if isinstance(result, InputError):
@@ -173,7 +178,7 @@ def _read_split(layout: Layout, split: str | None, validated_on: Sequence[str]) 
 def with_classes_of(model: Model, dataset: Dataset, layout: Layout) -> Dataset:
     """Number the data's classes as the model does, matching them by name."""
     names = model.names
-    if model.info.sizes.any_distance and len(names) == 1:  # the shipped one knows no kinds
+    if model.info.is_generic:
         return dataset.as_one_class(names[0])
     if dataset.names and not set(dataset.names) & set(names):
         if not all(name.isdecimal() and int(name) < len(names) for name in dataset.names):

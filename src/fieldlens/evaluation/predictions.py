@@ -12,9 +12,9 @@ import numpy as np
 from fieldlens.core.boxes import as_boxes
 from fieldlens.core.detections import Detections
 from fieldlens.core.errors import InputError
-from fieldlens.core.suppression import SCORE_FLOOR
+from fieldlens.core.nms import SCORE_FLOOR
 from fieldlens.datasets import Dataset, Sample
-from fieldlens.datasets.formats.parsing import read_json
+from fieldlens.datasets.formats.documents import read_json
 
 _GIVE_IDS = "add --ids with the COCO annotation file whose ids the results use"
 

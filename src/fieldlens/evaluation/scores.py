@@ -14,7 +14,7 @@ from fieldlens.datasets import Sample
 from fieldlens.datasets.leaks import leak_warning
 from fieldlens.evaluation.average_precision import Ranking, SizeRange
 from fieldlens.evaluation.confidence import choose_threshold
-from fieldlens.evaluation.matching import Outcome, candidate_pairs, match
+from fieldlens.evaluation.matches import Outcome, candidate_pairs, match
 
 Selector = Callable[[Boxes, Indices, Size], Flags]
 

@@ -21,15 +21,15 @@ from fieldlens.core.progress import progress_bar
 from fieldlens.datasets.layout import Layout, find_layout
 from fieldlens.datasets.leaks import count_leaking
 from fieldlens.datasets.masks import MaskFile, find_masks
-from fieldlens.datasets.reading import read_what_can_be
+from fieldlens.datasets.reader import read_what_can_be
 from fieldlens.evaluation.evaluator import choose_split
-from fieldlens.field.weeds import WeedMap, WeedMapper
-from fieldlens.field.weeds.mapper import SPECK_SHARE
-from fieldlens.field.weeds.pieces import Pieces
-from fieldlens.field.weeds.unknown import is_at_edge
-from fieldlens.field.weeds.vegetation import DEFAULT_METHOD, METHODS
-from fieldlens.field.weeds.weed_map import CROP, SOIL, UNKNOWN, WEED
 from fieldlens.runtime import Model, load
+from fieldlens.weed_maps import WeedMap, WeedMapper
+from fieldlens.weed_maps.components import Components
+from fieldlens.weed_maps.mapper import SPECK_SHARE
+from fieldlens.weed_maps.unknown import is_at_edge
+from fieldlens.weed_maps.vegetation import DEFAULT_METHOD, METHODS
+from fieldlens.weed_maps.weed_map import CROP, SOIL, UNKNOWN, WEED
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +99,7 @@ def evaluate_weeds(
             photo = PhotoFile(file.image)
             image, truth = photo.pixels(), file.read(photo.size)
             for name, mapper in mappers.items():
-                crops = mapper.finder(image) if detector else crop_boxes(truth)
+                crops = mapper.predictor(image) if detector else crop_boxes(truth)
                 started = time.perf_counter()
                 found = mapper.around(image, crops)
                 seconds[name].append(time.perf_counter() - started)
@@ -118,7 +118,7 @@ def crop_boxes(truth: Pixels) -> Detections:
     """What a perfect detector would find."""
     is_crop, side = (truth == CROP).view(np.uint8), int(_JOINING_SHARE * max(truth.shape)) | 1
     joined = cv2.morphologyEx(is_crop, cv2.MORPH_CLOSE, np.ones((side, side), np.uint8))
-    boxes = Pieces(joined).boxes[1:]
+    boxes = Components(joined).boxes[1:]
     return Detections(boxes, np.ones(len(boxes), np.float32), np.zeros(len(boxes), np.int64))
 
 
@@ -135,13 +135,13 @@ def tally(found: WeedMap, truth: Pixels, has_weeds: bool) -> dict[str, int]:
         "targets on crop": (truth[found.targets[:, 1], found.targets[:, 0]] == CROP).sum(),
     }
     if has_weeds:
-        pieces = Pieces((truth == WEED).view(np.uint8))
+        components = Components((truth == WEED).view(np.uint8))
         areas, marked = (
-            pieces.areas,
-            np.bincount(pieces.labels[found.mask == WEED], minlength=pieces.count),
+            components.areas,
+            np.bincount(components.labels[found.mask == WEED], minlength=components.count),
         )
         is_weed = areas >= SPECK_SHARE * truth.size
-        is_hit, is_inner = is_weed & (2 * marked >= areas), ~is_at_edge(pieces.boxes, truth)
+        is_hit, is_inner = is_weed & (2 * marked >= areas), ~is_at_edge(components.boxes, truth)
         counts |= {
             "soil": table[SOIL].sum(),
             "soil right": table[SOIL, SOIL],

@@ -3,8 +3,8 @@
 import numpy as np
 
 from fieldlens.core.boxes import area
-from fieldlens.core.plan import plan_views
-from fieldlens.datasets.sizing import choose_crop, choose_head_levels, choose_minutes
+from fieldlens.core.views import plan_views
+from fieldlens.datasets.object_sizes import choose_crop, choose_head_levels, choose_minutes
 from fieldlens.datasets.trainability import Trainable
 
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from fieldlens.core.arrays import Boxes
 from fieldlens.core.boxes import rescale
-from fieldlens.core.drawing import Colour, class_colour, draw_boxes, shrunk_to
 from fieldlens.core.errors import InputError
 from fieldlens.core.images import PhotoFile, encode_jpeg
+from fieldlens.core.overlays import Colour, class_colour, draw_boxes, shrunk_to
 from fieldlens.core.pages import render
 from fieldlens.core.parallel import map_ahead, usable_cores
 from fieldlens.datasets.problems import DOUBTS, FAULTS, by_kind

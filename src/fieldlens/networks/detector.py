@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from fieldlens.core.errors import InputError
 from fieldlens.networks.attention import gate_for
-from fieldlens.networks.coding import Prediction
+from fieldlens.networks.box_coders import Prediction
 from fieldlens.networks.darknets import DARKNETS, Darknet
 from fieldlens.networks.dense import DenseStage
 from fieldlens.networks.heads import DenseHead

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from fieldlens.networks.blocks import Convs, Level
-from fieldlens.networks.coding import CODINGS, UNLIKELY, Prediction
+from fieldlens.networks.box_coders import CODINGS, UNLIKELY, Prediction
 from fieldlens.zoo import Architecture
 from fieldlens.zoo.specs import level_at
 

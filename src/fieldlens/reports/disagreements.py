@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from fieldlens.core.boxes import rescale
-from fieldlens.core.drawing import draw_boxes, sheet, shrunk_to
 from fieldlens.core.images import PhotoFile, encode_jpeg
+from fieldlens.core.overlays import draw_boxes, sheet, shrunk_to
 from fieldlens.datasets import Sample
-from fieldlens.evaluation.matching import UNMATCHED
+from fieldlens.evaluation.matches import UNMATCHED
 
 Sightings = Mapping[str, Sequence[Sequence[float]]]
 """By image: rows of a box and the index of the object that it found."""

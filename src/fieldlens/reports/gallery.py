@@ -7,10 +7,10 @@ import numpy as np
 
 from fieldlens.core.arrays import Boxes
 from fieldlens.core.boxes import area, as_boxes, sides
-from fieldlens.core.drawing import draw_boxes
 from fieldlens.core.images import PhotoFile, encode_jpeg, resize
+from fieldlens.core.overlays import draw_boxes
 from fieldlens.evaluation import Scores
-from fieldlens.evaluation.matching import Outcome
+from fieldlens.evaluation.matches import Outcome
 
 _SHOWN, _SHOWN_PER_IMAGE, _SIDE = 12, 4, 200
 _LABEL_COLOUR, _DETECTION_COLOUR = (0, 229, 255), (255, 48, 214)

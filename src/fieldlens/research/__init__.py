@@ -2,6 +2,6 @@
 
 from fieldlens.research.ablation import ablate
 from fieldlens.research.catalogue import list_models
-from fieldlens.research.explaining import explain
+from fieldlens.research.heat_maps import explain
 
 __all__ = ["ablate", "explain", "list_models"]

@@ -13,15 +13,15 @@ from fieldlens.core.output_folder import OutputFolder
 from fieldlens.datasets import Sample, read_dataset
 from fieldlens.datasets.layout import find_layout
 from fieldlens.datasets.leaks import leak_warning
-from fieldlens.datasets.preparing import TrainingData, digest_of, prepare_data
-from fieldlens.datasets.sizing import whole_frame
+from fieldlens.datasets.object_sizes import whole_frame
+from fieldlens.datasets.training_data import TrainingData, digest_of, prepare_data
 from fieldlens.networks.cost import measure_cost
 from fieldlens.research.findings import Findings, RowResult
-from fieldlens.research.planning import estimate_seconds, row_specs
-from fieldlens.research.publishing import publish
-from fieldlens.research.running import Setting, Task, run_tasks
+from fieldlens.research.results import publish
+from fieldlens.research.rows import estimate_seconds, row_specs
 from fieldlens.research.study_file import find_study
 from fieldlens.research.study_folder import RECORD, as_begun, begin_study, claim_study
+from fieldlens.research.trial_runner import Setting, Task, run_tasks
 from fieldlens.research.trials import Trial, frames_per_second
 from fieldlens.runtime import load
 from fieldlens.runtime.model_file import SETTINGS, resolve_name

@@ -8,8 +8,8 @@ from typing import Any
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import write_atomically
 from fieldlens.core.output_folder import OutputFolder
-from fieldlens.core.stored import dump_versioned, parse_versioned
-from fieldlens.research.publishing import SEEDS, result_names
+from fieldlens.core.versioned_json import dump_versioned, parse_versioned
+from fieldlens.research.results import SEEDS, result_names
 from fieldlens.research.trials import FORMAT_VERSION
 from fieldlens.training.migration import SLACK_SECONDS
 from fieldlens.zoo import Spec

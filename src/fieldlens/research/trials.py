@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from fieldlens.core.files import PathLike, write_atomically
-from fieldlens.core.stored import dump_versioned, parse_versioned
-from fieldlens.deployment.timing import take_turns
+from fieldlens.core.versioned_json import dump_versioned, parse_versioned
+from fieldlens.deployment.latency import take_turns
 from fieldlens.evaluation import evaluate
 from fieldlens.evaluation.scores import HEADLINE
 from fieldlens.runtime import load

@@ -1,11 +1,9 @@
 """A trained detector as users call it."""
 
-import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -13,26 +11,24 @@ import numpy as np
 from fieldlens.core.arrays import Pixels, Size
 from fieldlens.core.boxes import area, clip, rescale, sides
 from fieldlens.core.detections import Detections
-from fieldlens.core.enhancing import enhance
+from fieldlens.core.enhancement import enhance
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike
-from fieldlens.core.images import ImageLike, Photo, PhotoArray, as_photo, resize, size_of
-from fieldlens.core.parallel import map_ahead, usable_cores
-from fieldlens.core.plan import plan_views
-from fieldlens.core.suppression import SCORE_FLOOR, select, suppress
+from fieldlens.core.images import ImageLike, Photo, as_photo, resize, size_of
+from fieldlens.core.nms import SCORE_FLOOR, select, suppress
+from fieldlens.core.parallel import usable_cores
+from fieldlens.core.views import plan_views
 from fieldlens.runtime.engines import Network, open_engine
 from fieldlens.runtime.model_file import METADATA_KEY, ModelInfo, forms_of, locate_model
-from fieldlens.runtime.probing import ScaleProbe
-from fieldlens.runtime.tiling import detect_in_tiles
+from fieldlens.runtime.scale import ScaleChooser
+from fieldlens.runtime.tiles import detect_in_tiles
 from fieldlens.runtime.ultralytics_export import UltralyticsExport
 
-log = logging.getLogger(__name__)
-Result = TypeVar("Result")
 Opened = TypeVar("Opened")
 
 
 class Model:
-    """Finds objects in images of any size. Several threads may call it at once."""
+    """Finds objects in images of any size. It keeps no state, so threads may share it."""
 
     def __init__(
         self,
@@ -46,8 +42,7 @@ class Model:
         self.info = info
         self.engine = engine
         self.network = network
-        self._streams = streams
-        self._probes: dict[Size, ScaleProbe] = {}
+        self.streams = streams
 
     @property
     def names(self) -> list[str]:
@@ -73,86 +68,11 @@ class Model:
         """
         check_options(conf, scale)
         photo = as_photo(image, bgr=bgr)
-        return self._detect_photo(photo, scale or self.choose_scale(photo), conf)
+        return self.detect_at(photo, scale or self.choose_scale(photo), conf)
 
-    def map(
-        self,
-        work: Callable[[int, Photo, Detections], Result],
-        images: Iterable[Any],
-        *,
-        conf: float | None = None,
-        scale: float | None = None,
-        opener: Callable[[Any], Photo] = as_photo,
-    ) -> Iterator[Result | InputError]:
-        """Give `work(index, photo, detections)` for each image, in order, or why it is unreadable.
-
-        Decoding, inference and `work` overlap on several threads.
-        """
-        check_options(conf, scale)
-
-        def prepare() -> Iterator[Callable[[], Result] | InputError]:
-            for index, image in enumerate(images):
-                try:
-                    photo = opener(image)
-                    # Chosen here, in order, so that no race decides which photo is probed.
-                    yield partial(process, index, photo, scale or self.shared_scale(photo))
-                except InputError as error:
-                    yield error
-
-        def process(index: int, photo: Photo, chosen: float | None) -> Result:
-            return work(
-                index, photo, self._detect_photo(photo, chosen or self.choose_scale(photo), conf)
-            )
-
-        def attempt(job: Callable[[], Result] | InputError) -> Result | InputError:
-            try:
-                return job if isinstance(job, InputError) else job()
-            except InputError as error:
-                return error
-
-        return map_ahead(attempt, prepare(), workers=self._streams + 1)
-
-    def choose_scale(self, photo: Photo, *, alone: bool = False) -> float:
-        """The working scale: as in training for a familiar size, otherwise found by trial.
-
-        Photos of one size share their trial, unless each is to be judged `alone`.
-        """
-        sizes = self.info.sizes
-        alone |= sizes.any_distance
-        if sizes.is_familiar(photo.size):
-            return sizes.scale_for(photo.size)
-        shape = max(photo.size), min(photo.size)
-        probe = (None if alone else self._probes.get(shape)) or self.new_probe(photo.size)
-        if probe.is_settled:
-            return probe.best
-        self.try_scales(probe, photo)
-        if alone:
-            return probe.best
-        self._probes[shape] = probe
-        if probe.is_settled:
-            log.info(
-                "%dx%d photos are unlike the training images: using scale %.3g, which --scale "
-                "overrides",
-                *photo.size,
-                probe.best,
-            )
-        return probe.best
-
-    def shared_scale(self, photo: Photo) -> float | None:
-        """`choose_scale`, where photos share the choice and so must ask in order; else None."""
-        return None if self.info.sizes.any_distance else self.choose_scale(photo)
-
-    def new_probe(self, size: Size) -> ScaleProbe:
-        sizes = self.info.sizes
-        return ScaleProbe(sizes.candidate_scales(size), sizes.object_size, sizes.any_distance)
-
-    def choose_scale_for_parts(self, parts: Iterable[Photo]) -> float:
-        """For a mosaic, whose size says nothing: the training scale, or a better one near it."""
-        sizes = self.info.sizes
-        probe = ScaleProbe(sizes.scales_around(), sizes.object_size, sizes.any_distance)
-        for part in parts if sizes.adapts else ():
-            self.try_scales(probe, part)
-        return probe.best if probe.is_settled else sizes.scale
+    def choose_scale(self, photo: Photo) -> float:
+        """By this photo alone."""
+        return ScaleChooser(self.info.sizes, self.detect_at).for_one_photo(photo)
 
     def working_pixels(self, photo: Photo, size: Size) -> Pixels:
         return enhance(photo.pixels(size)) if self.info.enhance else photo.pixels(size)
@@ -165,17 +85,7 @@ class Model:
             tile = cv2.copyMakeBorder(tile, *margins, cv2.BORDER_CONSTANT, value=grey)
         return np.ascontiguousarray(tile)[None]
 
-    def try_scales(self, probe: ScaleProbe, photo: Photo) -> None:
-        finest = probe.candidates[-1]
-        decoded = PhotoArray(photo.pixels(self.info.sizes.working_size(photo.size, finest)))
-
-        def detect_at(scale: float) -> Detections:
-            found = self._detect_photo(decoded, scale / finest, conf=None)
-            return found.with_boxes(found.xyxy * (scale / finest))
-
-        probe.add(detect_at)
-
-    def _detect_photo(self, photo: Photo, scale: float, conf: float | None) -> Detections:
+    def detect_at(self, photo: Photo, scale: float, conf: float | None = None) -> Detections:
         conf = self.threshold if conf is None else max(conf, SCORE_FLOOR)
         detector, sizes = partial(self._detect_tile, conf=conf), self.info.sizes
         views = plan_views(photo.size, sizes, scale)

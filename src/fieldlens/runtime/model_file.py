@@ -1,13 +1,15 @@
 """What a model file says about itself, kept in its ONNX metadata."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import msgspec
 
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike
-from fieldlens.core.plan import PAD_VALUE, Sizes
-from fieldlens.core.stored import dump_versioned, parse_versioned
-from fieldlens.core.suppression import Suppression
+from fieldlens.core.nms import Suppression
+from fieldlens.core.versioned_json import dump_versioned, parse_versioned
+from fieldlens.core.views import PAD_VALUE, Sizes
 from fieldlens.runtime.appearance import Appearance
 
 MODEL_FILE, OPENVINO_FILE, NCNN_FILE = "model.onnx", "model.xml", "model.param"
@@ -15,6 +17,7 @@ INT8_FILE = "model-int8.onnx"
 SETTINGS, RUN_FORMAT_VERSION = "settings.json", 2
 """Of a run's own files, which `training` writes."""
 SHIPPED = Path(__file__).parents[1] / "shipped" / "fruit"
+_USUAL_STRIDE = 32
 METADATA_KEY = "fieldlens"
 USUAL_THRESHOLD = 0.25
 """For detections that no validation data has chosen a threshold for."""
@@ -28,7 +31,7 @@ class ModelInfo:
     names: tuple[str, ...]
     sizes: Sizes
     threshold: float = USUAL_THRESHOLD
-    stride: int = 32
+    stride: int = _USUAL_STRIDE
     """The input's height and width are padded to a multiple of this..."""
     pad_value: int = PAD_VALUE
     """...with this grey, on the right and below. Normalisation is part of the graph."""
@@ -43,21 +46,25 @@ class ModelInfo:
     appearance: Appearance | None = field(default=None, repr=False)
     """Of the training objects."""
 
+    window: int | None = None
+    """The side of the square input, for a network that takes no other."""
+    is_generic: bool = False
+    """Its one class stands for fruit of every kind, and its threshold was not chosen on data."""
+
     def to_json(self) -> str:
-        return dump_versioned(FORMAT_VERSION, asdict(self))
+        return dump_versioned(FORMAT_VERSION, msgspec.to_builtins(self))
 
     @staticmethod
     def from_json(text: str, source: Path) -> "ModelInfo":
-        content, _ = parse_versioned(text, FORMAT_VERSION, source)
-        sizes = content.pop("sizes")
-        sizes["long_side_range"] = tuple(sizes["long_side_range"])
-        for key in ("names", "trained_on", "validated_on"):
-            content[key] = tuple(content[key])
-        if looks := content.get("appearance"):
-            mean, components = tuple(looks["mean"]), tuple(map(tuple, looks["components"]))
-            content["appearance"] = Appearance(mean, components, looks["usual_distance"])
-        suppression = Suppression(**content.pop("suppression", {}))
-        return ModelInfo(sizes=Sizes(**sizes), suppression=suppression, **content)
+        content, version = parse_versioned(text, FORMAT_VERSION, source)
+        try:
+            info = msgspec.convert(content, ModelInfo)
+        except msgspec.ValidationError as error:
+            raise InputError(f"{source}: its metadata is damaged: {error}") from None
+        if version < 4:  # where other fields stood for these
+            window = info.stride if info.stride > _USUAL_STRIDE else None
+            return replace(info, window=window, is_generic=info.sizes.any_distance)
+        return info
 
 
 def resolve_name(model: PathLike | None) -> Path:

@@ -9,8 +9,8 @@ from fieldlens.core.arrays import Boxes, Floats, Pixels
 from fieldlens.core.boxes import as_boxes, rescale
 from fieldlens.core.errors import InputError, is_out_of_memory
 from fieldlens.core.images import resize, size_of
-from fieldlens.core.plan import PAD_VALUE, Sizes
-from fieldlens.core.suppression import Suppression
+from fieldlens.core.nms import Suppression
+from fieldlens.core.views import PAD_VALUE, Sizes
 from fieldlens.runtime.engines import Engine
 from fieldlens.runtime.model_file import ModelInfo
 from fieldlens.runtime.ultralytics_layouts import DENSE, Layout, possible_layouts

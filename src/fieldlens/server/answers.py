@@ -8,18 +8,22 @@ import numpy as np
 from PIL import Image
 
 from fieldlens.core.arrays import Pixels
+from fieldlens.core.detections import Detections
 from fieldlens.core.images import PhotoFile
-from fieldlens.field.detecting.tables import as_objects
-from fieldlens.field.weeds import WeedMapper
-from fieldlens.field.weeds.records import TINTS, WEED_COLUMNS, record_of
-from fieldlens.field.weeds.weed_map import CROP, UNKNOWN, WEED
+from fieldlens.jobs.detect import detect_in_photo
+from fieldlens.jobs.detection_tables import as_objects
+from fieldlens.jobs.weed_records import TINTS, WEED_COLUMNS, record_of
 from fieldlens.runtime import Model
+from fieldlens.runtime.predictor import Predictor
+from fieldlens.weed_maps import WeedMapper
+from fieldlens.weed_maps.weed_map import CROP, UNKNOWN, WEED
 
 
 def detections_in(
     photo: PhotoFile, model: Model, conf: float | None, scale: float
 ) -> dict[str, Any]:
-    found = model(photo, conf=conf, scale=scale)
+    record = detect_in_photo(Predictor(model, conf), photo, scale).record
+    found = Detections.from_lists(*record.objects)
     counts = np.bincount(found.class_ids, minlength=len(model.names)).tolist()
     return {
         "total": len(found),
@@ -29,14 +33,10 @@ def detections_in(
 
 
 def weeds_in(photo: PhotoFile, mapper: WeedMapper, scale: float, has_mask: bool) -> dict[str, Any]:
-    image = photo.pixels()
-    found = mapper.around(image, mapper.finder(image, scale))
-    record = record_of("", found, None, None)
+    found = mapper(photo, scale=scale)
+    record = record_of(found, None, None)
     return {
-        **{
-            key: record.cover[key]
-            for key in ("weed_cover", "crop_cover", "unknown_cover", "unknown_reason")
-        },
+        **record.cover,
         "weeds": [dict(zip(WEED_COLUMNS, row, strict=True)) for row in record.rows],
         "crops": record.crops,
         "mask": _as_png(found.mask) if has_mask else None,

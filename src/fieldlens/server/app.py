@@ -10,16 +10,17 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import FileResponse, HTMLResponse, JSONResponse, Response
 
-from fieldlens.core.drawing import shrunk_to
 from fieldlens.core.errors import InputError
 from fieldlens.core.images import PhotoFile, encode_jpeg
+from fieldlens.core.overlays import shrunk_to
 from fieldlens.core.pages import render
-from fieldlens.field.weeds import WeedMapper
 from fieldlens.runtime import Model
+from fieldlens.runtime.scale import finest_scale
 from fieldlens.server import answers, schemas
 from fieldlens.server.guard import Guard
 from fieldlens.server.intake import Intake, Limits
 from fieldlens.server.refusals import STATUSES, RefusedError
+from fieldlens.weed_maps import WeedMapper
 
 ModelName = Annotated[str | None, Query(description="From /api/models; by default the first.")]
 Conf = Annotated[float | None, Query(ge=0, le=1, description="In place of the model's threshold.")]
@@ -80,12 +81,12 @@ def _add_api(app: FastAPI, models: Mapping[str, Model], limits: Limits) -> None:
 
         def work(photo: PhotoFile) -> Response:
             # Alone, so that no answer depends on what others have sent.
-            content = describe(photo, scale or model.choose_scale(photo, alone=True))
+            content = describe(photo, scale or model.choose_scale(photo))
             size = {"width": photo.size[0], "height": photo.size[1]}
             return JSONResponse({"model": name, **size, **content})
 
         return await intake(
-            request, work, lambda size: scale or model.info.sizes.finest_scale(size)
+            request, work, lambda size: scale or finest_scale(model.info.sizes, size)
         )
 
     @app.post("/api/detect", response_model=schemas.Found, **_TAKES_A_PHOTO)

@@ -38,7 +38,7 @@ class Limits:
 
     def check_pixels(self, size: Size, scale: float = 1.0) -> None:
         if _pixel_count(size, scale) > self.megapixels * 1e6:
-            scaled = f" at scale {scale:.3g}" * (scale != 1)
+            scaled = "" if scale == 1 else f" at scale {scale:.3g}"
             detail = f"{size[0]}x{size[1]}{scaled} is over {self.megapixels:g} megapixels"
             raise RefusedError("too_many_pixels", detail)
 

@@ -10,7 +10,7 @@ from fieldlens.core.boxes import as_boxes, clip, iou
 from fieldlens.core.detections import Detections
 from fieldlens.core.images import encode_jpeg
 from fieldlens.datasets import Dataset, Sample
-from fieldlens.datasets.writing import write_labels
+from fieldlens.datasets.writer import write_labels
 
 FRUIT = {"apple": ((205, 45, 40), 0.95), "pear": ((185, 195, 70), 1.25)}
 """Each kind's colour, and its height over its width."""

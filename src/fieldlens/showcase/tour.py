@@ -9,7 +9,7 @@ from pathlib import Path
 from fieldlens.core.files import PathLike
 from fieldlens.core.output_folder import OutputFolder
 from fieldlens.evaluation import Evaluation, evaluate
-from fieldlens.field.detecting import detect
+from fieldlens.jobs.detect import detect
 from fieldlens.showcase.orchard import write_orchard
 from fieldlens.training import Run, train
 from fieldlens.training.pretrained import HubUnreachableError

@@ -6,7 +6,7 @@ from fieldlens.core.arrays import Floats
 from fieldlens.core.boxes import rescale
 from fieldlens.core.images import PhotoFile
 from fieldlens.core.parallel import map_ahead, usable_cores
-from fieldlens.datasets.preparing import TrainingData
+from fieldlens.datasets.training_data import TrainingData
 from fieldlens.runtime.appearance import Appearance, training_features
 
 _MOST_PHOTOS, _MOST_OBJECTS = 48, 144

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fieldlens.augment.library import Library
+from fieldlens.augment.image_cache import ImageCache
 from fieldlens.augment.pipeline import Pipeline
 from fieldlens.augment.scene import Scene
 from fieldlens.augment.variety import recipe_for_crop
 from fieldlens.core.arrays import Indices
-from fieldlens.core.plan import Sizes
+from fieldlens.core.views import Sizes
 from fieldlens.datasets import Sample
 from fieldlens.training.hardware import sent
 from fieldlens.training.team import ALONE, Team
@@ -54,7 +54,7 @@ class CropBatches:
     ) -> None:
         """Each process of a `team` gets its share of every batch."""
         self._spec, self._sizes, self._seed, self._team = spec, sizes, seed, team
-        self._library = Library(samples, sizes, spec.architecture.enhance)
+        self._library = ImageCache(samples, sizes, spec.architecture.enhance)
         self._objects = sum(len(sample.objects) for sample in samples)
         self._order = lru_cache(4)(self._shuffle)
         batch, crop = spec.recipe.batch, spec.recipe.crop

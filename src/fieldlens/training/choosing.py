@@ -9,9 +9,14 @@ from typing import Any
 from fieldlens.augment.symmetry import fit_symmetry
 from fieldlens.core.errors import InputError
 from fieldlens.datasets.anchors import fit_anchors
-from fieldlens.datasets.preparing import TrainingData
-from fieldlens.datasets.sizing import choose_crop, choose_head_levels, choose_minutes, whole_frame
-from fieldlens.networks.coding import ANCHORS_PER_CELL
+from fieldlens.datasets.object_sizes import (
+    choose_crop,
+    choose_head_levels,
+    choose_minutes,
+    whole_frame,
+)
+from fieldlens.datasets.training_data import TrainingData
+from fieldlens.networks.box_coders import ANCHORS_PER_CELL
 from fieldlens.runtime.model_file import SETTINGS
 from fieldlens.training.run_folder import Run
 from fieldlens.training.settings import Settings

@@ -9,8 +9,8 @@ from dataclasses import replace
 import onnx
 import torch
 
-from fieldlens.core.suppression import Suppression
-from fieldlens.datasets.preparing import TrainingData
+from fieldlens.core.nms import Suppression
+from fieldlens.datasets.training_data import TrainingData
 from fieldlens.networks import Deployed, DetectorNetwork
 from fieldlens.runtime.input_cast import put_cast_first
 from fieldlens.runtime.model_file import ModelInfo
@@ -38,7 +38,7 @@ def describe_model(
     if not network.needs_window:
         return info
     windowed = replace(data.sizes, tile=recipe.crop, whole_tiles=True)
-    return replace(info, sizes=windowed, stride=recipe.crop)
+    return replace(info, sizes=windowed, stride=recipe.crop, window=recipe.crop)
 
 
 def to_onnx(network: DetectorNetwork, window: int) -> onnx.ModelProto:

@@ -10,10 +10,10 @@ import onnx
 
 from fieldlens.core.files import write_atomically
 from fieldlens.core.parallel import thread_limit, usable_cores
-from fieldlens.datasets.preparing import TrainingData
-from fieldlens.deployment.forms import save_model
-from fieldlens.deployment.quantising import quantised
-from fieldlens.deployment.scoring import MOST_LOSS, accuracy, score_model, shortfall
+from fieldlens.datasets.training_data import TrainingData
+from fieldlens.deployment.accuracy import MOST_LOSS, accuracy, score_model, shortfall
+from fieldlens.deployment.formats import save_model
+from fieldlens.deployment.int8 import quantised
 from fieldlens.evaluation import Scores
 from fieldlens.networks import DetectorNetwork
 from fieldlens.reports import training_report

@@ -12,7 +12,7 @@ from torch import Tensor
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import csv_rows, make_folder, replacing, write_atomically
 from fieldlens.core.output_folder import DRAFTS
-from fieldlens.core.stored import dump_versioned, parse_versioned
+from fieldlens.core.versioned_json import dump_versioned, parse_versioned
 from fieldlens.runtime.model_file import (
     METADATA_KEY,
     MODEL_FILE,

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike
-from fieldlens.importing import IMPORTERS
-from fieldlens.importing.timm_darknets import read_timm_darknet
+from fieldlens.importers import IMPORTERS
+from fieldlens.importers.timm_darknets import read_timm_darknet
 from fieldlens.networks import DetectorNetwork
 from fieldlens.networks.blocks import Graft
 from fieldlens.networks.darknets import DARKNETS

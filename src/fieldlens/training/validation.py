@@ -15,6 +15,7 @@ from fieldlens.evaluation.scores import HEADLINE
 from fieldlens.networks import Deployed
 from fieldlens.runtime import Model
 from fieldlens.runtime.model_file import ModelInfo
+from fieldlens.runtime.predictor import Predictor
 from fieldlens.training.hardware import Hardware
 
 _QUICK_FLOOR = 0.02
@@ -27,19 +28,20 @@ class Validator:
     def __init__(
         self, network: nn.Module, info: ModelInfo, hardware: Hardware, samples: Sequence[Sample]
     ) -> None:
-        self._model, self._samples = as_model(network, info, hardware), samples
+        self._predictor = Predictor(as_model(network, info, hardware), _QUICK_FLOOR)
+        self._samples = samples
         objects = sum(len(sample.objects) for sample in samples)
         self.noise = max(0.01, 0.25 / math.sqrt(objects))
         """Roughly how far luck moves AP50-95 between like weights, on so few objects."""
 
     def __call__(self) -> dict[str, float]:
         found = [self._detect(sample) for sample in self._samples]
-        overall = score(self._samples, found, self._model.names).overall
+        overall = score(self._samples, found, self._predictor.names).overall
         return {name: getattr(overall, name) or 0.0 for name in HEADLINE}
 
     def _detect(self, sample: Sample) -> Detections:
         try:
-            return self._model(sample.path, conf=_QUICK_FLOOR)
+            return self._predictor(sample.path)
         except InputError:  # the final scoring names the file and leaves it out
             return Detections.empty()
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fieldlens.core.errors import InputError, TrainingError
 from fieldlens.core.files import PathLike
-from fieldlens.datasets.preparing import TrainingData, prepare_data
+from fieldlens.datasets.training_data import TrainingData, prepare_data
 from fieldlens.networks import DetectorNetwork
 from fieldlens.runtime.model_file import SETTINGS, resolve_name
 from fieldlens.training.batches import CropBatches

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fieldlens.datasets.dataset import Dataset
+from fieldlens.datasets.formats.documents import MALFORMED, malformed, reading
 from fieldlens.datasets.formats.marks import (
     Entry,
     Index,
@@ -16,7 +17,6 @@ from fieldlens.datasets.formats.marks import (
     rectangle,
     turned_box,
 )
-from fieldlens.datasets.formats.parsing import MALFORMED, malformed, reading
 
 
 def is_coco(content: Any) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from fieldlens.core.files import read_text
+from fieldlens.datasets.formats.documents import MAX_INDEX_BYTES, parse_xml, reading
 from fieldlens.datasets.formats.marks import (
     Entry,
     Index,
@@ -20,7 +21,6 @@ from fieldlens.datasets.formats.marks import (
     rectangle,
     turned_box,
 )
-from fieldlens.datasets.formats.parsing import MAX_INDEX_BYTES, parse_xml, reading
 
 _BOXLESS_TYPES = "points", "polyline", "skeleton", "tag"
 _MAX_FRAMES = 2_000_000

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from fieldlens.datasets.formats.documents import reading
 from fieldlens.datasets.formats.marks import (
     Entry,
     Index,
@@ -14,7 +15,6 @@ from fieldlens.datasets.formats.marks import (
     number,
     turned,
 )
-from fieldlens.datasets.formats.parsing import reading
 
 _BOXLESS = {"rle": "brush", "imageDataURL": "bitmask", "vertices": "vector", "sequence": "video"}
 _GEOMETRY = "x", "y", "width", "height", "rotation", "radiusX", "radiusY", "points", *_BOXLESS

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from fieldlens.datasets.dataset import Sample
+from fieldlens.datasets.formats.documents import MALFORMED, head_of, malformed, read_json, reading
 from fieldlens.datasets.formats.marks import Marks, around_ellipse, as_points, is_true, number
-from fieldlens.datasets.formats.parsing import MALFORMED, head_of, malformed, read_json, reading
 
 _OPEN_SHAPES = "point", "points", "line", "linestrip"
 

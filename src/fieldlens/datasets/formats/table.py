@@ -10,8 +10,8 @@ from pathlib import Path
 
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import read_text
+from fieldlens.datasets.formats.documents import MAX_INDEX_BYTES, head_of, reading
 from fieldlens.datasets.formats.marks import Entry, Index, Marks, Point, is_true, number, rectangle
-from fieldlens.datasets.formats.parsing import MAX_INDEX_BYTES, head_of, reading
 
 _HEADINGS = {
     "image": r"(image|img|photo)?(file)?(name|path)|image(id|file)?|img|file|photo|文件名|图片",

@@ -8,8 +8,8 @@ from xml.etree.ElementTree import Element, SubElement
 
 from fieldlens.core.files import read_text
 from fieldlens.datasets.dataset import Sample
+from fieldlens.datasets.formats.documents import parse_xml, reading
 from fieldlens.datasets.formats.marks import Marks, Point, is_true, number, turned_box
-from fieldlens.datasets.formats.parsing import parse_xml, reading
 
 _CORNERS = "xmin", "ymin", "xmax", "ymax"
 _TURNED = "cx", "cy", "w", "h", "angle"

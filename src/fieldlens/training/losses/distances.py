@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fieldlens.networks import Prediction
-from fieldlens.networks.coding import boxes_at_distances
+from fieldlens.networks.box_coders import boxes_at_distances
 from fieldlens.training.assigners.pairs import Assignment
 from fieldlens.training.batches import Targets
 from fieldlens.training.losses.terms import cross_entropy, marked

@@ -1,4 +1,4 @@
-"""Pieces that several losses share."""
+"""Components that several losses share."""
 
 import torch
 from torch import Tensor

@@ -1,0 +1,154 @@
+"""Links between images that share a source, from every kind of evidence."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from fieldlens.core.errors import InputError
+from fieldlens.core.files import fingerprint
+from fieldlens.core.images import PhotoFile
+from fieldlens.core.parallel import map_ahead, usable_cores
+from fieldlens.core.progress import progress_bar
+from fieldlens.datasets.duplicates.alignment import compare
+from fieldlens.datasets.duplicates.candidates import Entries, index_entries, likely_pairs
+from fieldlens.datasets.duplicates.names import are_near_frames, likely_sources, sure_sources
+from fieldlens.datasets.duplicates.seams import are_tiled
+from fieldlens.datasets.duplicates.signature import Rim, Signature, signature_of
+
+_MOST_LINKS_BY_KEY = 12
+_LEAST_OVERLAPPING_SHARE = 0.2
+
+
+class Link(NamedTuple):
+    first: int
+    second: int
+    evidence: str
+    """One of "same file", "copy", "frame", "name" and "retake" (another shot of the scene)."""
+
+    @property
+    def is_leak(self) -> bool:
+        return self.evidence != "retake"
+
+
+class Survey(NamedTuple):
+    links: list[Link]
+    damaged: dict[int, str]
+    """Why each image that could not be decoded could not."""
+
+
+def links_across(paths: Sequence[Path], sides: Sequence[Hashable]) -> Survey:
+    """Pairs on different sides that share a source, each with its strongest evidence."""
+    survey, rims = _survey(paths, sides)
+    sources = sure_sources([path.stem for path in paths])
+    is_trusted = _are_borne_out(sources, sides, survey.links, rims)
+    by_name = _sharing(sources, sides, "name") if is_trusted else ()
+    links = {link[:2]: link for link in survey.links if not link.is_leak}
+    links |= {link[:2]: link for link in [*by_name, *survey.links] if link.is_leak}
+    return Survey(sorted(links.values()), survey.damaged)
+
+
+def source_groups(paths: Sequence[Path], *, join_retakes: bool = True) -> list[list[int]]:
+    """The indices of images that should stay on one side of any split.
+
+    Without `join_retakes`, a group is one photo with its tiles and copies, and not a whole scene.
+    """
+    names = likely_sources([path.stem for path in paths])
+    leaders = {name: name for name in names}
+
+    def leader_of(name: str) -> str:
+        while leaders[name] != name:
+            leaders[name] = leaders[leaders[name]]
+            name = leaders[name]
+        return name
+
+    for first, second, evidence in links_across(paths, names).links:
+        if join_retakes or evidence not in ("frame", "retake"):
+            leaders[leader_of(names[second])] = leader_of(names[first])
+    groups = defaultdict(list)
+    for index, name in enumerate(names):
+        groups[leader_of(name)].append(index)
+    return list(groups.values())
+
+
+def _are_borne_out(
+    sources: Sequence[str], sides: Sequence[Hashable], links: Sequence[Link], rims: dict[int, Rim]
+) -> bool:
+    """Whether images that are named as one photo often do overlap, or meet edge to edge.
+
+    The naming is judged as a whole, since a few tiles that were kept of a photo need not touch.
+    """
+    members = defaultdict(list)
+    for index in rims:
+        members[sources[index]].append(index)
+    split = {source for source, own in members.items() if len({sides[i] for i in own}) > 1}
+    overlapping = {sources[a] for a, b, why in links if why == "copy" and sources[a] == sources[b]}
+    if not split:
+        return False
+    if len(overlapping) >= _LEAST_OVERLAPPING_SHARE * len(split):
+        return True
+    return are_tiled([[rims[index] for index in own] for own in members.values() if len(own) > 1])
+
+
+def _survey(paths: Sequence[Path], sides: Sequence[Hashable]) -> tuple[Survey, dict[int, Rim]]:
+    stamps = tuple(path.stat().st_mtime_ns if path.exists() else 0 for path in paths)
+    return _survey_once(tuple(paths), tuple(sides), stamps)
+
+
+@lru_cache(maxsize=4)  # a study asks the same of every run
+def _survey_once(
+    paths: tuple[Path, ...], sides: tuple[Hashable, ...], _: object
+) -> tuple[Survey, dict[int, Rim]]:
+    identities: list[str] = []
+    signatures: dict[int, Signature] = {}
+    entries, damaged = [], {}
+    with progress_bar("comparing images") as advance:
+        for index, (identity, seen) in enumerate(map_ahead(_look_at, paths, usable_cores())):
+            identities.append(identity)
+            if isinstance(seen, InputError):
+                damaged[index] = str(seen)
+            else:
+                signatures[index] = seen[0]
+                entries.append(seen[1])
+            advance((index + 1) / len(paths), "")
+
+    links = {link[:2]: link for link in _sharing(identities, sides, "same file")}
+    numbers, whole = {side: n for n, side in enumerate(dict.fromkeys(sides))}, list(signatures)
+    likely = (
+        likely_pairs(entries, np.array([numbers[sides[index]] for index in whole])) if whole else []
+    )
+    pairs = [pair for a, b in likely if (pair := (whole[a], whole[b])) not in links]
+    verdicts = map_ahead(
+        lambda p: compare(signatures[p[0]], signatures[p[1]]), pairs, usable_cores()
+    )
+    for (a, b), verdict in zip(pairs, verdicts, strict=True):
+        if verdict:
+            is_frame = verdict == "retake" and are_near_frames(paths[a].stem, paths[b].stem)
+            links[a, b] = Link(a, b, "frame" if is_frame else verdict)
+    rims = {index: signature.rim for index, signature in signatures.items()}
+    return Survey(list(links.values()), damaged), rims
+
+
+def _look_at(path: Path) -> tuple[str, tuple[Signature, Entries] | InputError]:
+    try:
+        signature = signature_of(PhotoFile(path))
+    except InputError as error:
+        return str(path), error
+    return fingerprint(path), (signature, index_entries(signature))
+
+
+def _sharing(keys: Sequence[str], sides: Sequence[Hashable], evidence: str) -> Iterator[Link]:
+    """Link each image to some of those on other sides that have its key."""
+    members: defaultdict[str, defaultdict[Hashable, list[int]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
+    for index, (key, side) in enumerate(zip(keys, sides, strict=True)):
+        if len(members[key]) <= _MOST_LINKS_BY_KEY or side in members[key]:
+            members[key][side].append(index)
+    for index, (key, own) in enumerate(zip(keys, sides, strict=True)):
+        for side, others in members[key].items():
+            for other in others[:_MOST_LINKS_BY_KEY] if side != own else ():
+                yield Link(min(index, other), max(index, other), evidence)

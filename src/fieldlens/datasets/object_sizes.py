@@ -1,0 +1,89 @@
+"""Choose the working scale and the training crop from the sizes of the labelled objects."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from fieldlens.core.arrays import Floats
+from fieldlens.core.boxes import sides
+from fieldlens.core.errors import InputError
+from fieldlens.core.views import Sizes
+from fieldlens.datasets.dataset import Sample
+
+_SMALL_OBJECT = 36
+"""The side that the smallest tenth of objects should have for the network."""
+_TINY_OBJECT = 16
+"""Images are enlarged only to bring those objects up to this."""
+_MAX_ENLARGEMENT = 2
+_MIN_LONG_SIDE = 192
+_USUAL_CROP, _MAX_CROP = 256, 320
+_ONE_HEAD_REACH = 128
+
+
+def choose_sizes(samples: Sequence[Sample], long_side: int | None = None) -> Sizes:
+    """`long_side`, if given, is what every image is resized to."""
+    samples = [sample.without_crowds() for sample in samples]
+    box_sides = np.concatenate(
+        [np.zeros((0, 2), np.float32), *(sides(s.objects.xyxy) for s in samples)]
+    )
+    is_real = box_sides.min(axis=1) >= 1  # a stray click leaves a box of no size
+    if not is_real.any():
+        raise InputError("the training images have no labelled objects")
+    box_sides = box_sides[is_real]
+    class_ids = np.concatenate([sample.objects.class_ids for sample in samples])[is_real]
+    long_sides = np.array([max(sample.size) for sample in samples])
+    usual = int(np.median(long_sides))
+
+    to_usual = np.repeat(usual / long_sides, [len(sample.objects) for sample in samples])[is_real]
+    in_frame = box_sides * to_usual[:, None]
+    fills_frame = long_side is not None or _spread(in_frame) < 0.9 * _spread(box_sides)
+    box_sides = in_frame if fills_frame else box_sides
+
+    object_sizes = np.sqrt(box_sides.prod(axis=1))
+    scale = long_side / usual if long_side else _scale_for(np.percentile(object_sizes, 10), usual)
+    longest = scale * max(
+        np.percentile(box_sides[class_ids == class_id].max(axis=1), 99)
+        for class_id in np.unique(class_ids)
+    )
+    return Sizes(
+        scale=scale,
+        long_side=usual,
+        long_side_range=(int(long_sides.min()), int(long_sides.max())),
+        fills_frame=bool(fills_frame),
+        object_size=float(scale * np.median(object_sizes)),
+        reach=int(np.clip(math.ceil(longest / 32) * 32, 64, _MAX_CROP)),
+        zoom_out=float(max(2, 1.25 * longest / _MAX_CROP)) if longest > _MAX_CROP else 1.0,
+    )
+
+
+def choose_crop(sizes: Sizes) -> int:
+    """Small crops give the most steps a second, but must hold whole objects and some context."""
+    whole = whole_frame(sizes.scale * sizes.long_side)
+    return max(min(_USUAL_CROP, whole), sizes.reach) if sizes.adapts else whole
+
+
+def whole_frame(long_side: float) -> int:
+    """The side of the smallest input that holds an image."""
+    return max(64, math.ceil(round(long_side) / 32) * 32)
+
+
+def choose_head_levels(sizes: Sizes) -> int:
+    """A second, coarser head helps large objects, and only slows the learning of small ones."""
+    return 1 if sizes.reach <= _ONE_HEAD_REACH else 2
+
+
+def choose_minutes(images: int) -> int:
+    return min(max(3, round(images / 100)), 20)
+
+
+def _scale_for(small_object: float, long_side: int) -> float:
+    if small_object < _TINY_OBJECT:
+        return float(min(_MAX_ENLARGEMENT, _TINY_OBJECT / small_object))
+    scale = max(_SMALL_OBJECT / small_object, _MIN_LONG_SIDE / long_side)
+    # Close to 1, resampling costs more time and sharpness than the fewer pixels save.
+    return 1.0 if scale > 0.8 else round(scale * long_side / 32) * 32 / long_side
+
+
+def _spread(box_sides: Floats) -> float:
+    return float(np.log(box_sides.prod(axis=1)).std())

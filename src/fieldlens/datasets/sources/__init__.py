@@ -1,5 +1,0 @@
-"""Which images come from one photo, by their names and by what they show."""
-
-from fieldlens.datasets.sources.linking import Link, links_across, source_groups
-
-__all__ = ["Link", "links_across", "source_groups"]

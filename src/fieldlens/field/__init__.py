@@ -1,1 +1,0 @@
-"""Putting a detector to work on users' photos, videos and maps."""

@@ -1,0 +1,58 @@
+"""Whether an image can be weeded at all: it is bright enough, and shows the model's own crop."""
+
+import numpy as np
+
+from fieldlens.core.arrays import Pixels
+from fieldlens.core.detections import Detections
+from fieldlens.runtime import Model
+from fieldlens.runtime.appearance import object_features
+
+TOO_DARK, NO_CROP, OTHER_CROP = "too dark", "no crop found", "unlike the model's crop"
+"""Why all of an image's vegetation is unknown."""
+MAY_BE_CROP = "at the edge or near the crop"
+"""Why some of it is."""
+
+_DARKEST_LEVEL, _BRIGHT_SHARE = 30, 0.02
+"""So much of an image must be brighter than this, or its colours are mostly noise."""
+_JUDGED_CROPS = 3
+_DISTANCE_AT_THRESHOLD, _DISTANCE_GAIN = 0.85, 0.55
+"""How unlike the training objects a crop may look: more, the surer the model is of it."""
+_SURENESS_ALONE = 0.2
+"""Asked of a model that stores no appearance."""
+
+
+def is_too_dark(image: Pixels) -> bool:
+    step = max(1, max(image.shape) // 100)
+    return bool((image[::step, ::step, 1] > _DARKEST_LEVEL).mean() < _BRIGHT_SHARE)
+
+
+def doubt_about(
+    model: Model | None, image: Pixels, crops: Detections, found: Detections
+) -> str | None:
+    """None if `crops` show the model's own crop. A detector that is no model is taken on trust.
+
+    A model of another crop also finds something in many photos, so a box alone proves little.
+    `found` has the crops, and whatever else the model knows.
+    """
+    if not len(crops):
+        return NO_CROP
+    if not model:
+        return None
+    if model.info.is_generic:  # it finds fruit, and no plants
+        return OTHER_CROP
+    best = found[np.argsort(-found.scores)[:_JUDGED_CROPS]]
+    sureness, appearance = _sureness(float(best.scores[0]), model.threshold), model.info.appearance
+    if appearance:
+        judged = best[best.scores >= min(model.threshold, best.scores[0])]
+        distance = float(np.median(appearance.distances(object_features(image, judged.xyxy))))
+        is_known = distance <= _DISTANCE_AT_THRESHOLD + _DISTANCE_GAIN * sureness
+    else:
+        is_known = sureness >= _SURENESS_ALONE
+    if is_known:
+        return None
+    return OTHER_CROP if appearance and sureness >= 0 else NO_CROP
+
+
+def _sureness(score: float, threshold: float) -> float:
+    """From -1 at a score of 0, through 0 at the threshold, to 1 at a score of 1."""
+    return float(np.interp(score, [0, threshold, 1], [-1, 0, 1]))
