@@ -12,7 +12,7 @@ ENVS ?= .venv
 PYTEST_ARGS ?= --numprocesses=2
 UV := $(ENVS)/uv/$(SCRIPTS)/uv
 
-.PHONY: demo serve test test-versions test-oldest test-newest gpu-check nvidia chromium
+.PHONY: demo serve test quick test-versions test-oldest test-newest gpu-check nvidia chromium
 
 demo: .venv/has-train
 	$(BIN)/fieldlens demo
@@ -26,6 +26,10 @@ test: .venv/has-dev chromium
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 $(BIN)/pytest $(PYTEST_ARGS)
+
+# For use while editing: no training, no browser and no other slow test.
+quick: .venv/has-dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(PYTEST_ARGS) -m "not slow"
 
 test-versions: test-oldest test-newest
 

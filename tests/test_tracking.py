@@ -10,6 +10,7 @@ from scenery import FRAME, find_discs, pan, row, scatter, texture, travel
 
 from fieldlens import InputError, Tracker, locate
 from fieldlens.tracking import tracks as tracks_module
+from fieldlens.tracking.config import TrackerConfig
 from fieldlens.tracking.motion import CameraMotion
 
 END = 1500 - FRAME[0]
@@ -94,11 +95,11 @@ def test_a_double_box_now_and_then_is_one_object():
 
 
 def test_what_is_forgotten_stays_counted(monkeypatch):
-    monkeypatch.setattr(tracks_module, "REMEMBERED", 15)
+    monkeypatch.setattr(tracks_module, "CONFIG", TrackerConfig(max_tracks=15))
     (wall, truth), tracker = row(), Tracker(find_discs)
     for frame in pan(wall, travel(0, END)):
         tracker(frame)
-        assert len(tracker._link._tracks) <= 15
+        assert len(tracker._tracks._tracks) <= 15
     assert (tracker.total, list(tracker.counts.values())) == (30, truth)
 
 

@@ -127,10 +127,10 @@ def _write(output: OutputFolder, tracker: Tracker, sightings: IO[str], result: C
     sightings.seek(0)
     with csv_rows(output.draft(_TRACKS), _TRACK_COLUMNS) as add:
         for number, seconds, ids, (boxes, scores, _) in map(json.loads, sightings):
-            moment = "" if seconds is None else f"{seconds:.3f}"
+            time = "" if seconds is None else f"{seconds:.3f}"
             for track, score, box in zip(ids, scores, boxes, strict=True):
                 if track in classes:
                     corners = (f"{x:.2f}" for x in box)
-                    add([number, moment, track, classes[track], f"{score:.4f}", *corners])
+                    add([number, time, track, classes[track], f"{score:.4f}", *corners])
     output.publish()
     output.write(_SUMMARY, json.dumps(asdict(result), indent=1).encode())

@@ -11,7 +11,7 @@ from fieldlens.core.arrays import Pixels
 from fieldlens.core.boxes import as_boxes, has_centre_in, sides
 from fieldlens.core.views import Window
 from fieldlens.jobs.survey import Survey
-from fieldlens.jobs.weed_records import Row, cover_of, weed_rows
+from fieldlens.jobs.weed_tables import Row, cover_of, weed_rows
 from fieldlens.maps.density import add_block
 from fieldlens.maps.geojson import geojson_points
 from fieldlens.maps.mosaic import Patch

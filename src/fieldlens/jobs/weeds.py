@@ -21,10 +21,10 @@ from fieldlens.footage import Footage, Frame, map_frames
 from fieldlens.jobs.remote import PhotoResult, PhotoStep
 from fieldlens.jobs.runner import FrameResult, run_job
 from fieldlens.jobs.sources import MAPS, MASKS, PICTURES, Source, Sources, open_sources
-from fieldlens.jobs.weed_records import Record, draw_weeds, record_of
-from fieldlens.jobs.weed_tables import COVER, LINES, PLACES, SPRAY, WEEDS, Tables
+from fieldlens.jobs.weed_tables import COVER, LINES, PLACES, SPRAY, WEEDS, Record, Tables, record_of
 from fieldlens.runtime.predictor import DetectorLike, Predictor
 from fieldlens.weed_maps import WeedMap, WeedMapper
+from fieldlens.weed_maps.overlay import draw_weeds
 
 if TYPE_CHECKING:
     from fieldlens.jobs.survey import Survey

@@ -124,7 +124,7 @@ def load(
 ) -> Model:
     """Open a run folder, a model file, an export, or a detector that Ultralytics exported to ONNX.
 
-    The default is the shipped `fruit`. On a CPU, a run opens in its INT8 form if it has one.
+    The default is the shipped `fruit`. On a CPU, a run opens in INT8 if it has that file.
     `engine` is "openvino" or "onnxruntime"; the default is the fastest present. `streams` images
     run at once: 1 is quickest for one image, and one a core is quickest for many.
     """

@@ -12,10 +12,11 @@ from fieldlens.core.detections import Detections
 from fieldlens.core.images import PhotoFile
 from fieldlens.jobs.detect import detect_in_photo
 from fieldlens.jobs.detection_tables import as_objects
-from fieldlens.jobs.weed_records import TINTS, WEED_COLUMNS, record_of
+from fieldlens.jobs.weed_tables import WEED_COLUMNS, record_of
 from fieldlens.runtime import Model
 from fieldlens.runtime.predictor import Predictor
 from fieldlens.weed_maps import WeedMapper
+from fieldlens.weed_maps.overlay import TINTS
 from fieldlens.weed_maps.weed_map import CROP, UNKNOWN, WEED
 
 

@@ -54,9 +54,10 @@ class Guard:
         return None
 
     def _is_ours(self, host: str) -> bool:
-        name = (match := _HOST.fullmatch(host)) and (match[1] or match[2])
+        match = _HOST.fullmatch(host)
+        name = (match[1] or match[2]) if match else ""
         is_named = name == "localhost" or name in self.hosts
-        address = parse_address(name or "")
+        address = parse_address(name)
         return is_named or bool(address and (address.is_loopback or self.token))
 
 

@@ -52,7 +52,9 @@ def serve(
         shown = f"{machine}.local" if bound and bound.is_unspecified else address
         # After the #, which a browser keeps out of its requests and so out of every log.
         fragment = f"#token={token}" if token else ""
-        on_ready(f"http://{f'[{shown}]' if ':' in shown else shown}:{port}/{fragment}")
+        if ":" in shown:
+            shown = f"[{shown}]"
+        on_ready(f"http://{shown}:{port}/{fragment}")
         config = uvicorn.Config(app, log_level="warning", ws="none", server_header=False)
         with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])

@@ -11,7 +11,7 @@ from fieldlens.core.overlays import draw_detections
 from fieldlens.footage import Footage, Frame, map_frames
 from fieldlens.runtime.predictor import DetectorLike, Predictor
 from fieldlens.tracking.motion import CameraMotion
-from fieldlens.tracking.tracks import Counted, Linker
+from fieldlens.tracking.tracks import Counted, TrackTable
 
 _BLURRED_SHARE = 0.8
 """Of a model's threshold, which was chosen on sharp photos."""
@@ -36,7 +36,7 @@ class Tracker:
         share = _BLURRED_SHARE if conf is None else 1
         self._predictor = Predictor(detector, conf, scale, share * _FAINT_SHARE)
         self._threshold = share * self._predictor.threshold
-        self._motion, self._link = CameraMotion(), Linker(self._threshold)
+        self._motion, self._tracks = CameraMotion(), TrackTable(self._threshold)
         self.class_name = self._predictor.class_name
         self.frames = 0
         self.unplaced_frames = 0
@@ -62,11 +62,11 @@ class Tracker:
     @property
     def total(self) -> int:
         """The count so far. It can fall, when later frames speak against a doubtful object."""
-        return self._link.total
+        return self._tracks.total
 
     @property
     def objects(self) -> Sequence[Counted]:
-        return self._link.counted
+        return self._tracks.counted
 
     @property
     def counts(self) -> dict[str, int]:
@@ -84,7 +84,7 @@ class Tracker:
         motion = self._motion(image)
         self.frames += 1
         self.unplaced_frames += motion is None
-        ids = self._link(found, motion, size_of(image), number)
+        ids = self._tracks(found, motion, size_of(image), number)
         is_confident = found.scores >= self._threshold
         ids = ids[is_confident]
         if motion is None and (ids > self._last_id).sum() > len(ids) / 2:

@@ -12,31 +12,21 @@ from numpy.typing import NDArray
 from fieldlens.core.arrays import Boxes, Flags, Floats, Indices, Size
 from fieldlens.core.boxes import area, centres, clip, sides
 from fieldlens.core.detections import Detections
-from fieldlens.tracking.association import SLIVER, UNMATCHED, match
+from fieldlens.tracking.association import UNMATCHED, match
+from fieldlens.tracking.config import CONFIG
 from fieldlens.tracking.motion import moved_by
 
 NO_ID = 0
-REMEMBERED = 4000
-"""Past so many objects, those seen longest ago are settled and forgotten."""
-
-_DRIFT = 0.003
-"""The doubt about a place, as a share of the way that it was carried unseen."""
-_FEWEST_SIGHTINGS, _PHANTOM_MISSES = 2, 10
-_ASKED_BY_SIGHTING, _ASKED_BY_MISS, _MOST_ASKED = 0.15, 0.01, 30
-"""An object counts if it was confident in so many frames."""
-_FOLLOWING = 0.2
-"""A box moves this share of the way to its detection, which a passing leaf may distort."""
-_RETURN_FRAMES, _HALF_STANDING = 15, 10
-_EDGE = 2
-_PARALLAX_PRIOR = 0.1
-"""A movement of this share of the frame weighs as much as the belief in no parallax."""
 
 _TRACK = np.dtype(
     [
         ("box", "f4", 4),
         *((name, "i8") for name in ("id", "class_id", "first", "last", "sightings", "misses")),
-        *((name, "i8") for name in ("confident", "eclipses")),
-        *((name, "f8") for name in ("score_sum", "class_lead", "doubt", "parallax", "evidence")),
+        *((name, "i8") for name in ("confident", "duplicates")),
+        *(
+            (name, "f8")
+            for name in ("score_sum", "class_lead", "uncertainty", "parallax", "evidence")
+        ),
         ("carried", "f8", 2),
     ],
     align=True,
@@ -54,7 +44,7 @@ class Counted(NamedTuple):
     sightings: int
 
 
-class Linker:
+class TrackTable:
     """Detections under `threshold` help to follow an object, and weigh against counting it."""
 
     def __init__(self, threshold: float) -> None:
@@ -68,18 +58,18 @@ class Linker:
     ) -> Indices:
         """The id of each detection, or `NO_ID` while its object has never been confident."""
         self._frame = self._frame + 1 if frame is None else frame
-        self._carry(motion, size)
+        self._predict(motion, size)
         tracks, is_confident = self._tracks, found.scores >= self._threshold
-        standing = tracks["confident"] / (tracks["confident"] + _HALF_STANDING)
-        owners, eclipsed = match(
-            found.xyxy, is_confident, tracks["box"], tracks["doubt"], standing, size
+        maturity = tracks["confident"] / (tracks["confident"] + CONFIG.half_maturity_frames)
+        owners, duplicated = match(
+            found.xyxy, is_confident, tracks["box"], tracks["uncertainty"], maturity, size
         )
         is_new = owners == UNMATCHED
         is_missed = area(clip(tracks["box"], (0, 0, *size))) > 0.5 * area(tracks["box"])
         is_missed[owners[~is_new]] = False
         tracks["misses"] += is_missed
-        tracks["eclipses"][eclipsed] += 1
-        self._learn_from(owners[~is_new], found.xyxy[~is_new], size)
+        tracks["duplicates"][duplicated] += 1
+        self._correct(owners[~is_new], found.xyxy[~is_new], size)
         if is_new.any():
             owners[is_new] = self._begin(found.xyxy[is_new], size)
         ids = self._record(owners, found)
@@ -94,54 +84,54 @@ class Linker:
     def total(self) -> int:
         return len(self._settled) + int(self._counts(self._tracks).sum())
 
-    def _carry(self, motion: Floats | None, size: Size) -> None:
+    def _predict(self, motion: Floats | None, size: Size) -> None:
         tracks = self._tracks
         if motion is None:
-            tracks["doubt"] += 0.01 * max(size)
+            tracks["uncertainty"] += 0.01 * max(size)
             return
         boxes = moved_by(motion, tracks["box"])
         steps = centres(boxes - tracks["box"])
         # What hangs nearer than the rest of the scene moves further, by a steady factor.
         tracks["box"] = boxes + np.tile(steps * tracks["parallax"][:, None], 2)
         tracks["carried"] += steps
-        tracks["doubt"] += _DRIFT * np.hypot(*steps.T)
+        tracks["uncertainty"] += CONFIG.drift * np.hypot(*steps.T)
 
-    def _learn_from(self, owners: Indices, boxes: Boxes, size: Size) -> None:
-        """Move the tracks onto their detections, and draw lessons from how far off they were."""
+    def _correct(self, owners: Indices, boxes: Boxes, size: Size) -> None:
+        """Move the tracks onto their detections, and update their drift and parallax."""
         tracks = self._tracks
         expected, is_cut = tracks["box"][owners], _at_edge(boxes, size)
         is_known = ~is_cut & ~_at_edge(expected, size)
         errors = ((boxes - expected) * is_known).reshape(-1, 2, 2).sum(axis=1)
         errors /= np.maximum(is_known.reshape(-1, 2, 2).sum(axis=1), 1)
 
-        is_back = self._frame - tracks["last"][owners] > _RETURN_FRAMES
+        is_back = self._frame - tracks["last"][owners] > CONFIG.absence_frames
         if (has_left := is_back & is_cut.any(axis=1)).any():  # the rest have drifted as they did
-            is_absent = self._frame - tracks["last"] > _RETURN_FRAMES
-            most = tracks["doubt"][is_absent, None]
+            is_absent = self._frame - tracks["last"] > CONFIG.absence_frames
+            most = tracks["uncertainty"][is_absent, None]
             drift = np.clip(np.median(errors[has_left], axis=0), -most, most)
-            tracks["box"][is_absent] += _FOLLOWING * np.tile(drift, 2)
+            tracks["box"][is_absent] += CONFIG.gain * np.tile(drift, 2)
 
         # A box of another size shows more or less of its object, and not a movement.
         growth = np.tile(sides(boxes) / np.maximum(sides(clip(expected, (0, 0, *size))), 1), 2)
-        is_more, is_less = growth > SLIVER, growth < 1 / SLIVER
+        is_more, is_less = growth > CONFIG.partial_ratio, growth < 1 / CONFIG.partial_ratio
         is_telling = (is_known & ~is_more & ~is_less).all(axis=1) & ~is_back
-        is_telling &= sides(boxes).max(axis=1) < SLIVER**2 * sides(boxes).min(axis=1)
+        is_telling &= sides(boxes).max(axis=1) < CONFIG.partial_ratio**2 * sides(boxes).min(axis=1)
         carried = tracks["carried"][owners] * is_telling[:, None]
         tracks["evidence"][owners] += np.square(carried).sum(axis=1)
         tracks["parallax"][owners] += (errors * carried).sum(axis=1) / tracks["evidence"][owners]
 
         is_outward = (boxes - expected) * (-1, -1, 1, 1) > 0
-        shares = np.where(is_less & ~is_outward, _FOLLOWING**3, _FOLLOWING)
+        shares = np.where(is_less & ~is_outward, CONFIG.gain**3, CONFIG.gain)
         shares[is_outward & (is_more | is_cut)] = 1
         # The frame's edge is not the object's: that side moves with the one opposite.
         moves = np.where(is_cut & ~is_outward, np.tile(errors, 2), boxes - expected)
         tracks["box"][owners] += shares * moves
-        tracks["carried"][owners] = tracks["doubt"][owners] = 0
+        tracks["carried"][owners] = tracks["uncertainty"][owners] = 0
 
     def _begin(self, boxes: Boxes, size: Size) -> Indices:
         tracks, new = self._tracks, np.zeros(len(boxes), _TRACK)
         new["box"], new["first"] = boxes, self._frame
-        new["evidence"] = (_PARALLAX_PRIOR * max(size)) ** 2
+        new["evidence"] = (CONFIG.parallax_prior * max(size)) ** 2
         self._tracks = np.concatenate([tracks, new])
         return len(tracks) + np.arange(len(boxes))
 
@@ -163,9 +153,9 @@ class Linker:
 
     def _forget(self) -> None:
         tracks = self._tracks
-        is_gone = (tracks["sightings"] < _FEWEST_SIGHTINGS) & (tracks["misses"] > _PHANTOM_MISSES)
-        if len(tracks) > REMEMBERED:
-            oldest = np.argsort(tracks["last"])[: len(tracks) - REMEMBERED * 9 // 10]
+        is_gone = (tracks["sightings"] < CONFIG.min_hits) & (tracks["misses"] > CONFIG.max_misses)
+        if len(tracks) > CONFIG.max_tracks:
+            oldest = np.argsort(tracks["last"])[: len(tracks) - CONFIG.max_tracks * 9 // 10]
             is_gone[oldest] |= tracks["last"][oldest] < self._frame
         if is_gone.any():
             self._settled += self._counted_among(tracks[is_gone])
@@ -174,11 +164,11 @@ class Linker:
     def _counts(self, tracks: NDArray[Any]) -> Flags:
         """Among many frames anything doubtful is confident in one, so that is not enough."""
         sightings, misses = tracks["sightings"], tracks["misses"]
-        asked = _ASKED_BY_SIGHTING * sightings + _ASKED_BY_MISS * misses
-        fewest = np.minimum(sightings + misses, _FEWEST_SIGHTINGS)
-        # A double box now and then begins a second track on one object, which the first eclipses.
-        is_own = tracks["confident"] > tracks["eclipses"]
-        return is_own & (tracks["confident"] >= asked.clip(fewest, _MOST_ASKED))
+        needed = CONFIG.hits_per_sighting * sightings + CONFIG.hits_per_miss * misses
+        fewest = np.minimum(sightings + misses, CONFIG.min_hits)
+        # A double box now and then begins a second track on one object, beside the first.
+        is_own = tracks["confident"] > tracks["duplicates"]
+        return is_own & (tracks["confident"] >= needed.clip(fewest, CONFIG.most_hits_needed))
 
     def _counted_among(self, tracks: NDArray[Any]) -> list[Counted]:
         counted = tracks[self._counts(tracks)]
@@ -189,4 +179,6 @@ class Linker:
 
 def _at_edge(boxes: Boxes, size: Size) -> Flags:
     """Whether each side of each box is at the frame's edge or past it."""
-    return np.hstack([boxes[:, :2] < _EDGE, boxes[:, 2:] > np.subtract(size, _EDGE)])
+    return np.hstack(
+        [boxes[:, :2] < CONFIG.edge_pixels, boxes[:, 2:] > np.subtract(size, CONFIG.edge_pixels)]
+    )

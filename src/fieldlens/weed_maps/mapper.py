@@ -4,9 +4,9 @@ import logging
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -34,7 +34,7 @@ MARGIN = 0.03
 SPECK_SHARE = 2e-5
 """Of the image's area: 25 px at 1280x960."""
 
-_DOUBT_SHARE = 0.4
+_FAINT_SHARE = 0.4
 """A crop is spared from this share of the model's threshold."""
 _SIDE_DECAY = 0.99
 """The usual size of a plant falls no faster than this from frame to frame."""
@@ -49,6 +49,14 @@ class Crops(NamedTuple):
     """Of a usual plant, in pixels; None where none has been seen."""
     doubt: str | None
     """Why nothing may be called weed, if that is so."""
+
+
+@dataclass(frozen=True)
+class _Seen(Generic[Item]):
+    item: Item
+    image: Pixels
+    motion: Floats | None
+    crops: Crops
 
 
 class WeedMapper:
@@ -81,10 +89,13 @@ class WeedMapper:
             )
         self._vegetation, self._min_area, self._is_fallow = METHODS[method], min_area, fallow
         self._is_careful = method == DEFAULT_METHOD
-        self._margin = MARGIN * self._is_careful if margin is None else margin
-        is_model = isinstance(detector, str | os.PathLike | Model | None)
-        # Only a model's scores are known to mean anything, so all of another detector's count.
-        share = (_DOUBT_SHARE if self._is_careful else 1) * is_model if conf is None else 1
+        usual_margin = MARGIN if self._is_careful else 0.0
+        self._margin = usual_margin if margin is None else margin
+        share = 1.0
+        if conf is None and not isinstance(detector, str | os.PathLike | Model | None):
+            share = 0.0  # only a model's scores are known to mean anything
+        elif conf is None and self._is_careful:
+            share = _FAINT_SHARE
         self.predictor = Predictor(detector, conf, scale, share)
         self._classes = _crop_classes(
             [crop] if isinstance(crop, str) else crop, self.predictor.names
@@ -107,19 +118,16 @@ class WeedMapper:
         """`each` is `map`, or one like it that runs the steps which need no order on threads."""
         weeds = WeedMemory()
 
-        def segment(job: tuple[Item, Floats | None, Pixels, Crops]) -> tuple[Any, ...]:
-            return *job[:2], self.segment(*job[2:])
+        def segment(seen: _Seen[Item]) -> tuple[_Seen[Item], Segmentation]:
+            return seen, self.segment(seen.image, seen.crops)
 
-        def recall(job: tuple[Any, ...]) -> tuple[Any, ...]:
-            weeds.recall(job[2], motion=job[1])
-            return job
+        def recalled() -> Iterator[tuple[_Seen[Item], Segmentation]]:
+            for seen, segmentation in each(segment, self._crops_in_frames(frames)):
+                weeds.recall(segmentation, seen.motion)
+                yield seen, segmentation
 
-        def measure(job: tuple[Any, ...]) -> tuple[Any, ...]:
-            return *job[:2], find_weeds(job[2])
-
-        segmented = each(segment, self._crops_in_frames(frames))
-        for item, motion, found in each(measure, map(recall, segmented)):
-            yield item, replace(found, ids=weeds.identify(found, motion))
+        for seen, found in each(lambda pair: (pair[0], find_weeds(pair[1])), recalled()):
+            yield seen.item, replace(found, ids=weeds.identify(found, seen.motion))
 
     def around(self, image: Pixels, found: Detections) -> WeedMap:
         """The weeds of one image, given what `predictor` found in it. Threads may share this."""
@@ -158,9 +166,7 @@ class WeedMapper:
             mask += weedy & (mask == CROP)  # which makes it unknown
         return Segmentation(mask, crops.found, min_area, whole_weeds, crops.doubt)
 
-    def _crops_in_frames(
-        self, frames: Iterable[tuple[Item, Pixels]]
-    ) -> Iterator[tuple[Item, Floats | None, Pixels, Crops]]:
+    def _crops_in_frames(self, frames: Iterable[tuple[Item, Pixels]]) -> Iterator[_Seen[Item]]:
         camera, side = CameraMotion(), None
         field, memory = (
             FieldMemory(bool(self.predictor.model)),
@@ -175,7 +181,7 @@ class WeedMapper:
             crops = memory.with_recent(seen, motion, size_of(image)) if self._is_careful else seen
             if usual := self._usual_side(seen):  # a plant that is leaving seems smaller
                 side = max(usual, _SIDE_DECAY * (side or 0))
-            yield item, motion, image, Crops(crops, side, doubt)
+            yield _Seen(item, image, motion, Crops(crops, side, doubt))
 
     def _crops_among(self, found: Detections) -> Detections:
         return found if self._classes is None else found[np.isin(found.class_ids, self._classes)]

@@ -10,7 +10,7 @@ from fieldlens.core.boxes import area, as_boxes, clip, iou
 from fieldlens.core.detections import Detections
 from fieldlens.core.images import size_of
 from fieldlens.tracking.motion import moved_by
-from fieldlens.tracking.tracks import Linker
+from fieldlens.tracking.tracks import TrackTable
 from fieldlens.weed_maps.components import Components
 from fieldlens.weed_maps.recognition import NO_CROP
 from fieldlens.weed_maps.unknown import is_at_edge
@@ -94,7 +94,7 @@ class WeedMemory:
     """Follows weeds by id, and knows one that was seen whole while it leaves the frame."""
 
     def __init__(self) -> None:
-        self._link, self._whole = Linker(threshold=0.0), as_boxes([])
+        self._tracks, self._whole = TrackTable(threshold=0.0), as_boxes([])
 
     def recall(self, segmentation: Segmentation, motion: Floats | None) -> None:
         """Turn what the frame cuts from unknown to weed, where it was a whole weed before."""
@@ -112,7 +112,7 @@ class WeedMemory:
 
     def identify(self, weeds: WeedMap, motion: Floats | None) -> Indices:
         found = Detections(weeds.xyxy, np.ones(len(weeds), np.float32), np.zeros(len(weeds), int))
-        return self._link(found, motion, size_of(weeds.mask))
+        return self._tracks(found, motion, size_of(weeds.mask))
 
 
 def _reclaim(mask: Pixels, crops: Boxes, window: Indices) -> bool:
