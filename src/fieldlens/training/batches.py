@@ -15,6 +15,7 @@ from fieldlens.augment.pipeline import Pipeline
 from fieldlens.augment.scene import Scene
 from fieldlens.augment.variety import recipe_for_crop
 from fieldlens.core.arrays import Indices
+from fieldlens.core.detections import Detections
 from fieldlens.core.views import Sizes
 from fieldlens.datasets import Sample
 from fieldlens.training.hardware import sent
@@ -86,9 +87,10 @@ class CropBatches:
             any_scene() if recipe.auto_scale else self._scene_at(opened + place)
             for place in range(rank, recipe.batch, self._team.size)
         )
-        images, boxes, class_ids = zip(*map(crop_of, sources), strict=True)
-        image_ids = np.repeat(np.arange(len(images)), [len(some) for some in boxes])
-        arrays = np.stack(images), np.concatenate(boxes), np.concatenate(class_ids), image_ids
+        images, labels = zip(*map(crop_of, sources), strict=True)
+        joined = Detections.join(labels)
+        image_ids = np.repeat(np.arange(len(images)), [len(some) for some in labels])
+        arrays = np.stack(images), joined.xyxy, joined.class_ids, image_ids
         pixels, *objects = map(torch.from_numpy, arrays)
         return pixels, Targets(objects[0], objects[1], objects[2].long(), is_calm)
 
