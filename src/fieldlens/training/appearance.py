@@ -9,7 +9,7 @@ from fieldlens.core.parallel import map_ahead, usable_cores
 from fieldlens.datasets.training_data import TrainingData
 from fieldlens.runtime.appearance import Appearance, training_features
 
-_MOST_PHOTOS, _MOST_OBJECTS = 48, 144
+_MOST_PHOTOS, _MOST_OBJECTS = 96, 288
 
 
 def learn_appearance(data: TrainingData) -> Appearance | None:

@@ -15,10 +15,10 @@ MAY_BE_CROP = "at the edge or near the crop"
 _DARKEST_LEVEL, _BRIGHT_SHARE = 30, 0.02
 """So much of an image must be brighter than this, or its colours are mostly noise."""
 _JUDGED_CROPS = 3
-_DISTANCE_AT_THRESHOLD, _DISTANCE_GAIN = 0.85, 0.55
-"""How unlike the training objects a crop may look: more, the surer the model is of it."""
-_SURENESS_ALONE = 0.2
-"""Asked of a model that stores no appearance."""
+_LEAST_DISTANCE, _DISTANCE_PER_SCORE = 0.25, 1.2
+"""How unlike the training objects a crop may look: more, the higher the model scores it."""
+_SCORE_MARGIN = 0.2
+"""A model that stores no appearance must score this share of the way from its threshold to 1."""
 
 
 def is_too_dark(image: Pixels) -> bool:
@@ -41,18 +41,11 @@ def doubt_about(
     if model.info.is_generic:  # it finds fruit, and no plants
         return OTHER_CROP
     best = found[np.argsort(-found.scores)[:_JUDGED_CROPS]]
-    sureness, appearance = _sureness(float(best.scores[0]), model.threshold), model.info.appearance
-    if appearance:
-        judged = best[best.scores >= min(model.threshold, best.scores[0])]
-        distance = float(np.median(appearance.distances(object_features(image, judged.xyxy))))
-        is_known = distance <= _DISTANCE_AT_THRESHOLD + _DISTANCE_GAIN * sureness
-    else:
-        is_known = sureness >= _SURENESS_ALONE
-    if is_known:
+    score, threshold = float(best.scores[0]), model.threshold
+    if not model.info.appearance:
+        return None if score >= threshold + _SCORE_MARGIN * (1 - threshold) else NO_CROP
+    judged = best[best.scores >= min(threshold, score)]
+    distances = model.info.appearance.distances(object_features(image, judged.xyxy))
+    if np.median(distances) <= _LEAST_DISTANCE + _DISTANCE_PER_SCORE * score:
         return None
-    return OTHER_CROP if appearance and sureness >= 0 else NO_CROP
-
-
-def _sureness(score: float, threshold: float) -> float:
-    """From -1 at a score of 0, through 0 at the threshold, to 1 at a score of 1."""
-    return float(np.interp(score, [0, threshold, 1], [-1, 0, 1]))
+    return OTHER_CROP if score >= threshold else NO_CROP
