@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from fieldlens.core.arrays import Boxes, Flags, Floats, Indices, Pixels
-from fieldlens.core.boxes import area
+from fieldlens.core.boxes import area, as_boxes
 from fieldlens.core.detections import Detections
 from fieldlens.weed_maps.components import Components
 from fieldlens.weed_maps.recognition import MAY_BE_CROP
@@ -111,18 +111,19 @@ def find_weeds(segmentation: Segmentation) -> WeedMap:
     """Each component of the mask's weed is one, unless it is a speck."""
     mask, crops, min_area = segmentation[:3]
     weed = (mask == WEED).view(np.uint8)
-    components = Components(weed)
+    # Only the part that has weeds is worked on, which is often little.
+    left, top, width, height = cv2.boundingRect(weed)
+    part = np.s_[top : top + max(1, height), left : left + max(1, width)]
+    components = Components(weed[part])
     is_weed = components.areas >= max(1, min_area)
-    components.fill(mask, ~is_weed, SOIL)
+    components.fill(mask[part], ~is_weed, SOIL)
 
     # A weed that the frame cuts is deepest inside the frame, where the tool can reach it.
-    framed = cv2.copyMakeBorder(weed, 1, 1, 1, 1, cv2.BORDER_CONSTANT, value=0)
+    framed = cv2.copyMakeBorder(weed[part], 1, 1, 1, 1, cv2.BORDER_CONSTANT, value=0)
     depth = cv2.distanceTransform(framed, cv2.DIST_L1, 3, dstType=cv2.CV_8U)[1:-1, 1:-1]
-    boxes, centroids = components.boxes[is_weed], components.centroids[is_weed]
-    areas, targets = (
-        components.areas[is_weed],
-        components.peaks(np.ascontiguousarray(depth))[is_weed],
-    )
+    targets = components.peaks(np.ascontiguousarray(depth))[is_weed] + (left, top)
+    boxes = components.boxes[is_weed] + as_boxes([left, top] * 2)
+    centroids, areas = components.centroids[is_weed] + (left, top), components.areas[is_weed]
     reason = segmentation.doubt or (MAY_BE_CROP if (mask == UNKNOWN).any() else None)
     return WeedMap(mask, crops, boxes, centroids, areas, targets, unknown_reason=reason)
 
