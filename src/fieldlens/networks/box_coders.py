@@ -9,14 +9,14 @@ from fieldlens.core.errors import InputError
 from fieldlens.zoo import Architecture
 
 ANCHORS_PER_CELL = 3
-UNLIKELY = -4.595
+PRIOR_LOGIT = -4.595
 """The logit of 1%."""
 
 _MAX_LOG_SIZE = 8.0
 
 
 class Prediction(NamedTuple):
-    """A guess from each of N points of a batch of B images, in float32 and input pixels."""
+    """What each of N points predicts in a batch of B images, in float32 and input pixels."""
 
     boxes: Tensor
     """`[B, N, 4]`, xyxy."""
@@ -47,9 +47,10 @@ class Distances:
     def __init__(self, spec: Architecture) -> None:
         self.bins = spec.bins
 
-    def start(self, is_near: bool) -> Tensor:
-        """The biases of a cell's raw numbers."""
-        return (-0.3 * torch.arange(self.bins) if is_near else torch.ones(self.bins)).repeat(4)
+    def initial_bias(self, is_near: bool) -> Tensor:
+        """Of a cell's raw numbers."""
+        one_side = -0.3 * torch.arange(self.bins) if is_near else torch.ones(self.bins)
+        return one_side.repeat(4)
 
     def decode(self, raw: Tensor, logits: Tensor, cells: Tensor) -> Prediction:
         """`cells` has a row for each point: x, y, stride, and the index of its anchor."""
@@ -73,8 +74,8 @@ class Centres:
     def __init__(self, spec: Architecture) -> None:
         pass
 
-    def start(self, is_near: bool) -> Tensor:
-        return torch.tensor([0, 0, 0, 0, UNLIKELY]).repeat(self.per_cell)
+    def initial_bias(self, is_near: bool) -> Tensor:
+        return torch.tensor([0, 0, 0, 0, PRIOR_LOGIT]).repeat(self.per_cell)
 
     def decode(self, raw: Tensor, logits: Tensor, cells: Tensor) -> Prediction:
         points, strides = cells[:, :2].float(), cells[:, 2:3].float()

@@ -33,10 +33,7 @@ _DARKNET_UNITS = dict(zip(_STRIDES, (1, 2, 8, 8, 4), strict=True))
 class Darknet(nn.Module):
     """From RGB in 0..255 to one map for each of `strides`."""
 
-    is_global = False
-    has_fixed_size = False
-
-    def __init__(self, spec: Architecture, strides: Sequence[int]) -> None:
+    def __init__(self, strides: Sequence[int], spec: Architecture) -> None:
         super().__init__()
         self.levels = [Level(spec.channels(stride), stride) for stride in strides]
         # YOLOX takes its pixels as they are.

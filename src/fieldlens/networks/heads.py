@@ -1,4 +1,7 @@
-"""Heads, which turn each cell of the neck's maps into boxes and class scores."""
+"""Heads, which turn the neck's maps into boxes and class scores.
+
+A head is made from the `Level` of each input, the number of classes and the architecture.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,9 +12,14 @@ import torch
 from torch import Tensor, nn
 
 from fieldlens.networks.blocks import Convs, Level
-from fieldlens.networks.box_coders import CODINGS, UNLIKELY, Prediction
+from fieldlens.networks.box_coders import CODINGS, PRIOR_LOGIT, Prediction
+from fieldlens.networks.torchvision_heads import FasterRcnnHead, SsdHead
 from fieldlens.zoo import Architecture
+from fieldlens.zoo.parts import choose_part
 from fieldlens.zoo.specs import level_at
+
+MAX_CLASS_WIDTH = 100
+"""YOLOv8's class towers widen with the number of classes, up to this."""
 
 
 class Towers(NamedTuple):
@@ -22,70 +30,33 @@ class Towers(NamedTuple):
     class_width: int
     boxes: nn.Module = nn.Identity()
     classes: nn.Module = nn.Identity()
-    prior: float = UNLIKELY
+    prior: float = PRIOR_LOGIT
     """The logit that scores start at."""
     starts_near: bool = False
     """Outputs start small, and boxes close round their cell."""
 
 
-def _two(conv: Convs, inputs: int, width: int) -> nn.Module:
-    return nn.Sequential(conv(inputs, width, 3), conv(width, width, 3))
-
-
-def _shared(spec: Architecture, level: Level, finest: int, classes: int) -> Towers:
-    width = level.channels
-    # Scores start below the lowest that is ever reported.
-    return Towers(Convs.of(spec)(width, width, 3), width, width, prior=-7.0, starts_near=True)
-
-
-def _split(spec: Architecture, level: Level, finest: int, classes: int) -> Towers:
-    conv, widths = Convs.of(spec), (max(64, finest // 4), max(finest, min(classes, 100)))
-    box_tower, class_tower = (_two(conv, level.channels, width) for width in widths)
-    prior = math.log(5 / classes / (640 / level.stride) ** 2)
-    return Towers(nn.Identity(), *widths, box_tower, class_tower, prior)
-
-
-def _decoupled(spec: Architecture, level: Level, finest: int, classes: int) -> Towers:
-    conv, width = Convs.of(spec), spec.channels(8)
-    trunk = conv(level.channels, width)
-    return Towers(trunk, width, width, _two(conv, width, width), _two(conv, width, width))
-
-
-def _coupled(spec: Architecture, level: Level, finest: int, classes: int) -> Towers:
-    width = 2 * level.channels
-    return Towers(nn.Sequential(Convs.of(spec)(level.channels, width, 3)), width, width)
-
-
-def _depthwise(spec: Architecture, level: Level, finest: int, classes: int) -> Towers:
-    conv, width, doubled = Convs.of(spec), spec.channels(4), 2 * level.channels
-    trunk = nn.Sequential(conv(level.channels, doubled, 3), conv(doubled, width))
-    conv = replace(conv, separable=True)
-    return Towers(trunk, width, width, _two(conv, width, width), _two(conv, width, width))
-
-
-_TOWERS: dict[str, Callable[[Architecture, Level, int, int], Towers]] = {
-    "shared": _shared,
-    "split": _split,
-    "decoupled": _decoupled,
-    "coupled": _coupled,
-    "depthwise": _depthwise,
-}
-
-
 class DenseHead(nn.Module):
     """Any towers with any coding of boxes. Layers are named by level, so weights carry over."""
 
-    def __init__(self, levels: Sequence[Level], classes: int, spec: Architecture) -> None:
+    def __init__(
+        self,
+        levels: Sequence[Level],
+        classes: int,
+        spec: Architecture,
+        towers_for: Callable[[Level], Towers],
+    ) -> None:
         super().__init__()
         self.strides = {level_at(level.stride): level.stride for level in levels}
         self.coding = CODINGS[spec.box_coding](spec)
         self.trunks, self.box_towers, self.class_towers = (nn.ModuleDict() for _ in range(3))
         self.box_outputs, self.class_outputs = nn.ModuleDict(), nn.ModuleDict()
         for name, level in zip(self.strides, levels, strict=True):
-            towers = _TOWERS[spec.head](spec, level, levels[0].channels, classes)
+            towers = towers_for(level)
             self.trunks[name] = towers.trunk
             self.box_towers[name], self.class_towers[name] = towers.boxes, towers.classes
-            gain, box_bias = 0.1 if towers.starts_near else 1, self.coding.start(towers.starts_near)
+            gain = 0.1 if towers.starts_near else 1
+            box_bias = self.coding.initial_bias(towers.starts_near)
             class_bias = torch.full((self.coding.per_cell * classes,), towers.prior)
             self.box_outputs[name] = _output(towers.box_width, box_bias, gain)
             self.class_outputs[name] = _output(towers.class_width, class_bias, gain)
@@ -107,8 +78,9 @@ class DenseHead(nn.Module):
     def _per_point(self, outputs: list[Tensor]) -> Tensor:
         """`float32[B, numbers, N]`, by level, then anchor, row and column."""
         per_cell = self.coding.per_cell
-        parts = [part for o in outputs for part in (o.chunk(per_cell, 1) if per_cell > 1 else [o])]
-        return torch.cat([part.flatten(2) for part in parts], 2).float()
+        if per_cell > 1:
+            outputs = [part for output in outputs for part in output.chunk(per_cell, 1)]
+        return torch.cat([output.flatten(2) for output in outputs], 2).float()
 
 
 def _output(channels: int, bias: Tensor, gain: float) -> nn.Conv2d:
@@ -125,3 +97,73 @@ def _cells(features: Tensor, stride: int, anchor: int) -> Tensor:
     )
     constants = (torch.full_like(xs, value) for value in (stride, anchor))
     return torch.stack([xs, ys, *constants], 2).flatten(0, 1)
+
+
+def _two(conv: Convs, inputs: int, width: int) -> nn.Module:
+    return nn.Sequential(conv(inputs, width, 3), conv(width, width, 3))
+
+
+def _shared(levels: Sequence[Level], classes: int, spec: Architecture) -> DenseHead:
+    def towers(level: Level) -> Towers:
+        width = level.channels
+        # Scores start below the lowest that is ever reported.
+        return Towers(Convs.of(spec)(width, width, 3), width, width, prior=-7.0, starts_near=True)
+
+    return DenseHead(levels, classes, spec, towers)
+
+
+def _split(levels: Sequence[Level], classes: int, spec: Architecture) -> DenseHead:
+    conv, finest = Convs.of(spec), levels[0].channels
+    widths = max(64, finest // 4), max(finest, min(classes, MAX_CLASS_WIDTH))
+
+    def towers(level: Level) -> Towers:
+        box_tower, class_tower = (_two(conv, level.channels, width) for width in widths)
+        prior = math.log(5 / classes / (640 / level.stride) ** 2)
+        return Towers(nn.Identity(), *widths, box_tower, class_tower, prior)
+
+    return DenseHead(levels, classes, spec, towers)
+
+
+def _decoupled(levels: Sequence[Level], classes: int, spec: Architecture) -> DenseHead:
+    conv, width = Convs.of(spec), spec.channels(8)
+
+    def towers(level: Level) -> Towers:
+        trunk = conv(level.channels, width)
+        return Towers(trunk, width, width, _two(conv, width, width), _two(conv, width, width))
+
+    return DenseHead(levels, classes, spec, towers)
+
+
+def _coupled(levels: Sequence[Level], classes: int, spec: Architecture) -> DenseHead:
+    def towers(level: Level) -> Towers:
+        width = 2 * level.channels
+        return Towers(nn.Sequential(Convs.of(spec)(level.channels, width, 3)), width, width)
+
+    return DenseHead(levels, classes, spec, towers)
+
+
+def _depthwise(levels: Sequence[Level], classes: int, spec: Architecture) -> DenseHead:
+    conv, width = Convs.of(spec), spec.channels(4)
+    light = replace(conv, separable=True)
+
+    def towers(level: Level) -> Towers:
+        doubled = 2 * level.channels
+        trunk = nn.Sequential(conv(level.channels, doubled, 3), conv(doubled, width))
+        return Towers(trunk, width, width, _two(light, width, width), _two(light, width, width))
+
+    return DenseHead(levels, classes, spec, towers)
+
+
+_HEADS: dict[str, Callable[[Sequence[Level], int, Architecture], nn.Module]] = {
+    "shared": _shared,
+    "split": _split,
+    "decoupled": _decoupled,
+    "coupled": _coupled,
+    "depthwise": _depthwise,
+    "faster-rcnn": lambda levels, classes, _: FasterRcnnHead(levels, classes),
+    "ssd": lambda levels, classes, _: SsdHead(levels, classes),
+}
+
+
+def build_head(levels: Sequence[Level], classes: int, spec: Architecture) -> nn.Module:
+    return choose_part("head", spec.head, _HEADS)(levels, classes, spec)

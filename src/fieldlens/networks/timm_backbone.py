@@ -17,6 +17,7 @@ from fieldlens.core.errors import InputError
 from fieldlens.networks.blocks import Level, Normalise, StridedDepthwise
 from fieldlens.networks.darknets import DARKNETS
 from fieldlens.zoo import Architecture
+from fieldlens.zoo.parts import is_registered
 
 _PROBE_SIDE = 128
 
@@ -35,29 +36,22 @@ class TimmBackbone(nn.Module):
     nearest. A model that takes one size only gets the image resized to that.
     """
 
-    def __init__(self, spec: Architecture, strides: Sequence[int], weights: Path | None) -> None:
+    def __init__(self, strides: Sequence[int], spec: Architecture, weights: Path | None) -> None:
         super().__init__()
         name, config = spec.backbone, backbone_config(spec.backbone)
-        if spec.second_conv != "plain" or spec.attention_at != "output":
-            raise InputError(
-                f"{name} is used whole: second_conv and attention_at reach inside a Darknet only"
-            )
         self.body: Any = timm.create_model(name)
         if not hasattr(self.body, "prune_intermediate_layers"):
             raise InputError(f"backbone {name} cannot be cut down to its feature maps")
         if weights:
-            try:
-                self.body.load_state_dict(load_file(weights))
-            except (SafetensorError, RuntimeError):
-                raise InputError(f"{weights}: not the safetensors weights of {name}") from None
+            load_weights(self.body, weights, name)
         self.has_fixed_size: bool = config.fixed_input_size
         self._side = config.input_size[-1] if self.has_fixed_size else None
         self._tap(strides)
         self.normalise: nn.Module = Normalise(config.mean, config.std)
         calls = self._trace()
-        self.is_global = any(call.result.shape[2:].numel() == 1 for call in calls) or any(
-            isinstance(module, nn.Linear | nn.Conv1d) for module in self.body.modules()
-        )
+        pools = any(call.result.shape[2:].numel() == 1 for call in calls)
+        has_linear = any(isinstance(layer, nn.Linear | nn.Conv1d) for layer in self.body.modules())
+        self.is_global = pools or has_linear
         """Whether some block, such as squeeze-and-excitation, may look at the whole map."""
         self._freeze(calls, spec.frozen_stride)
         for module in self.body.modules():
@@ -149,14 +143,24 @@ class TimmBackbone(nn.Module):
         return calls
 
 
+def load_weights(backbone: nn.Module, path: Path, name: str) -> None:
+    try:
+        backbone.load_state_dict(load_file(path))
+    except (SafetensorError, RuntimeError):
+        raise InputError(f"{path}: not the safetensors weights of {name}") from None
+
+
 def backbone_config(name: str) -> Any:
     """timm's record of a model: its normalisation, and where its weights are published."""
+    if is_registered("backbone", name):
+        raise InputError(f"{name} has no published weights; set backbone_weights")
     try:
         config = timm.models.get_pretrained_cfg(name)
     except RuntimeError:
         config = None
     if config is None:
         raise InputError(
-            f"no backbone {name!r}; choose from {', '.join(DARKNETS)}, or a timm model"
+            f"no backbone {name!r}; choose from {', '.join(DARKNETS)}, or a timm model, "
+            f"or add your own with --plugin"
         )
     return config

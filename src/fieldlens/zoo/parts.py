@@ -1,4 +1,4 @@
-"""Blocks, necks and losses from users' own files.
+"""Backbones, attention blocks, necks, heads and losses from users' own files.
 
 A run stores only a part's name, so opening someone else's run never runs their code.
 """
@@ -14,7 +14,8 @@ from fieldlens.core.files import PathLike
 
 Factory = TypeVar("Factory", bound=Callable[..., Any])
 
-_REGISTERED: dict[str, dict[str, Any]] = {"attention": {}, "neck": {}, "loss": {}}
+_KINDS = "backbone", "attention", "neck", "head", "loss"
+_REGISTERED: dict[str, dict[str, Any]] = {kind: {} for kind in _KINDS}
 _PLUGINS: dict[Path, None] = {}
 
 
@@ -30,8 +31,12 @@ def register(kind: str, name: str) -> Callable[[Factory], Factory]:
     return add
 
 
+def is_registered(kind: str, name: str) -> bool:
+    return name in _REGISTERED[kind]
+
+
 def choose_part(kind: str, name: str, built_in: Mapping[str, Factory]) -> Factory:
-    if name in built_in and name in _REGISTERED[kind]:
+    if name in built_in and is_registered(kind, name):
         raise InputError(f"{kind} {name!r} is built in; register yours under another name")
     known = {**built_in, **_REGISTERED[kind]}
     if name not in known:
