@@ -9,11 +9,11 @@ from torch.nn import functional
 
 from fieldlens.networks import DetectorNetwork, Level
 from fieldlens.networks.attention import Cbam, EffectiveSqueeze, ShuffleAttention, Transformer
+from fieldlens.networks.backbones import DenseStage
 from fieldlens.networks.blocks import PyramidPool, concatenate
 from fieldlens.networks.box_coders import CODINGS
 from fieldlens.networks.darknets import Focus
-from fieldlens.networks.dense import DenseStage
-from fieldlens.networks.necks import Weigh
+from fieldlens.networks.necks import WeightedFusion
 from fieldlens.networks.odconv import OdConv
 
 
@@ -124,7 +124,7 @@ def test_a_grafted_odconv_computes_what_the_plain_one_did():
 
 @pytest.mark.parametrize(("weights", "expected"), [([3, 1], [0.75, 0.25]), ([-1, 2], [0, 1])])
 def test_fusion_weights_are_rectified_and_normalised(weights, expected):
-    weigh = Weigh()
+    weigh = WeightedFusion()
     weigh.weights.data = torch.tensor(weights).float()
     assert torch.cat(weigh([torch.ones(1)] * 2)).tolist() == pytest.approx(expected, abs=1e-4)
 

@@ -34,7 +34,7 @@ def test_every_form_is_scored_loads_and_finds_the_same(
     run, model, orchard, tmp_path, monkeypatch, form, int8, engine
 ):
     # Four validation images are too few to tell 0.01.
-    monkeypatch.setattr(accuracy, "MOST_LOSS", 0.08)
+    monkeypatch.setattr(accuracy, "MAX_AP_DROP", 0.08)
     out = tmp_path / "梨" / ("a.onnx" if form == "onnx" else "a")
     result = fieldlens.export(run, out, format=form, int8=int8)
     assert (result.images, engine in result.engine) == (4, True)
@@ -48,7 +48,7 @@ def test_every_form_is_scored_loads_and_finds_the_same(
 
 
 def test_int8_rounds_the_layers_and_not_the_boxes_or_scores(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(accuracy, "MOST_LOSS", 1)
+    monkeypatch.setattr(accuracy, "MAX_AP_DROP", 1)
     nodes = list(onnx.load(fieldlens.export(run, tmp_path / "a.onnx", int8=True).path).graph.node)
     makers = {name: node.op_type for node in nodes for name in node.output}
     convolutions = [node for node in nodes if node.op_type == "Conv"]
@@ -127,7 +127,7 @@ def test_bench_times_each_engine_of_each_model(cli, run, orchard, tmp_path):
 
 @pytest.mark.parametrize("most_loss", [1, -1], ids=["passes", "refused"])
 def test_a_run_opens_in_int8_only_if_that_passed(run, orchard, tmp_path, monkeypatch, most_loss):
-    monkeypatch.setattr(accuracy, "MOST_LOSS", most_loss)
+    monkeypatch.setattr(accuracy, "MAX_AP_DROP", most_loss)
     # As 0.4.0 left a run: with no manifest.
     again = shutil.copytree(run, tmp_path / "again", ignore=shutil.ignore_patterns(".*"))
     shutil.copy(run.model_file, again / "model-int8.onnx")
@@ -145,20 +145,20 @@ def test_a_run_opens_in_int8_only_if_that_passed(run, orchard, tmp_path, monkeyp
     assert scored["ap50_95"] == pytest.approx(again.scores["ap50_95"], abs=1e-4)
     assert loaded.threshold == again.scores["threshold"]
     assert len({timing.model for timing in fieldlens.bench(again, seconds=0.01)}) == 1 + passes
-    monkeypatch.setattr(accuracy, "MOST_LOSS", 0.08)
+    monkeypatch.setattr(accuracy, "MAX_AP_DROP", 0.08)
     assert fieldlens.export(again, tmp_path / "float.onnx").images
 
 
 def test_int8_gives_the_same_once_it_is_compiled_for_a_shape(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(accuracy, "MOST_LOSS", 1)
+    monkeypatch.setattr(accuracy, "MAX_AP_DROP", 1)
     engine = fieldlens.load(fieldlens.export(run, tmp_path / "a.onnx", int8=True).path).network
-    monkeypatch.setattr(openvino_engine, "_CALLS_BEFORE_FITTING", 2)
-    monkeypatch.setattr(openvino_engine, "_MOST_FITTED", 1)
+    monkeypatch.setattr(openvino_engine, "_CALLS_BEFORE_STATIC", 2)
+    monkeypatch.setattr(openvino_engine, "_MAX_STATIC_SHAPES", 1)
     rng, others = np.random.default_rng(0), set(threading.enumerate())
     batches = [rng.integers(256, size=(1, 64, width, 3), dtype=np.uint8) for width in (96, 64)]
     first = [engine(batch) for batch in batches * 2][:2]
     for thread in set(threading.enumerate()) - others:
         thread.join()
-    assert list(engine._fitted) == [batches[0].shape]
-    assert engine._fitted[batches[0].shape] is not engine._general
+    assert list(engine._static) == [batches[0].shape]
+    assert engine._static[batches[0].shape] is not engine._dynamic
     np.testing.assert_equal([engine(batch) for batch in batches], first)

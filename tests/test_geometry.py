@@ -87,7 +87,7 @@ def test_suppression_and_votes_in_parts_equal_those_of_the_whole(by_class, monke
     monkeypatch.setattr(neighbours, "_PAIRS_IN_A_BLOCK", 10**9)
     whole = select(boxes, scores, 0.1, rule)
     monkeypatch.setattr(neighbours, "_PAIRS_IN_A_BLOCK", 500)
-    monkeypatch.setattr(nms, "_MOST_AT_ONCE", 50)
+    monkeypatch.setattr(nms, "_MAX_AT_ONCE", 50)
     in_parts = select(boxes, scores, 0.1, rule)
     assert 100 < len(whole) < 700
     assert np.array_equal(in_parts.scores, whole.scores)

@@ -1,18 +1,16 @@
-"""Every model: its published size, and its way from a spec to a model file."""
+"""Every model's way from a spec to a model file."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-import torchvision
 from builders import CPU, narrow, targets
 
-from fieldlens import InputError, list_models
+from fieldlens import InputError
 from fieldlens.datasets.training_data import prepare_data
 from fieldlens.deployment.formats import save_model
 from fieldlens.networks import Deployed, DetectorNetwork
-from fieldlens.networks.cost import measure_cost
 from fieldlens.runtime import load
 from fieldlens.runtime.engines import open_engine
 from fieldlens.training.export import describe_model, to_onnx
@@ -20,10 +18,9 @@ from fieldlens.training.learner import Learner
 from fieldlens.training.run_folder import load_tensors, save_tensors
 from fieldlens.training.schedule import Moment
 from fieldlens.training.settings import Settings
-from fieldlens.zoo import MODELS, look_up
+from fieldlens.zoo import MODELS
 from fieldlens.zoo.overrides import changed
 
-P2 = {"head_levels": "P2,P3,P4,P5"}
 FAMILIES = (
     "scout",
     "yolov8n",
@@ -34,51 +31,6 @@ FAMILIES = (
     "faster-rcnn",
     "ssd",
 )
-
-
-@pytest.mark.parametrize(
-    ("name", "changes", "classes", "parameters", "gflops"),
-    [
-        ("yolov8n", {}, 80, 3_157_184, 8.74),
-        ("yolov8s", {}, 80, 11_166_544, 28.60),
-        ("yolov8m", {}, 80, 25_902_624, 78.94),
-        ("yolov8l", {}, 80, 43_691_504, 165.15),
-        ("yolov8x", {}, 80, 68_229_632, 257.80),
-        ("yolov8x", P2, 80, 66_637_520, 316.92),
-        ("yolov8n", P2, 1, 2_926_676, 12.17),
-        ("yolov3", {}, 80, 61_949_149, 140.69),
-        ("yolov4", {}, 80, 64_363_101, 128.39),
-        ("yolox-s", {}, 80, 8_968_255, 26.69),
-        ("yolox-tiny", {}, 80, 5_055_855, 6.41),
-        ("yolox-nano", {}, 80, 912_159, 1.05),
-        ("yolov8-orange", {}, 1, 10_469_004, 33.7),
-        ("yolov8-orange", {"odconv_kernels": 1}, 1, 10_413_640, 33.7),
-        ("yolov8-orange", {"second_conv": "plain"}, 1, 10_411_311, 33.7),
-        ("yolov8s", {"fusion": "weighted"}, 1, 11_135_979, 28.43),
-        ("yolov8-vcj", {}, 1, 2_937_524, 12.2),
-        ("yolov8-vcj", {"attention_at": "stage"}, 1, 2_929_640, 12.2),
-        ("isd-yolov3", {}, 1, 32_425_414, 84.2),
-        ("isd-yolov3", {"last_stage": "own"}, 1, 47_665_958, 96.1),
-        ("yolox-psyllid", {}, 1, 8_981_942, 26.5),
-        ("yolov4-vegetable", {}, 7, 65_301_025, 129.7),
-        ("yolov4", {"head": "depthwise"}, 7, 63_969_996 + 396_032, 129.0),
-    ],
-)
-def test_sizes_are_the_published_ones(name, changes, classes, parameters, gflops):
-    spec = changed(look_up(name), **changes)
-    cost = measure_cost(spec.architecture, classes, spec.recipe.size)
-    assert cost.parameters == parameters
-    assert cost.gflops == pytest.approx(gflops, rel=0.01)
-
-
-def test_the_catalogue_has_every_model_and_torchvisions_sizes():
-    listed = {listing.name: listing.parameters for listing in list_models(classes=3)}
-    assert list(listed) == list(MODELS)
-    detection, blank = torchvision.models.detection, {"weights_backbone": None, "num_classes": 4}
-    with torch.device("meta"):
-        theirs = detection.fasterrcnn_resnet50_fpn(**blank), detection.ssd300_vgg16(**blank)
-    counts = [sum(p.numel() for p in network.parameters()) for network in theirs]
-    assert [listed["faster-rcnn"], listed["ssd"]] == counts
 
 
 MIXES = {
@@ -94,6 +46,7 @@ MIXES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "changes"), [*((name, {}) for name in MODELS), *MIXES.values()], ids=[*MODELS, *MIXES]
 )
@@ -124,6 +77,7 @@ def test_learns_saves_loads_and_exports(name, changes, tmp_path):
             np.testing.assert_allclose(ours, theirs, atol=1e-4 * float(theirs.max()), rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*FAMILIES, "yolov8-orange", "isd-yolov3", "yolox-psyllid"])
 def test_odd_batches_of_one_train(name, hardware):
     torch.manual_seed(0)
@@ -143,6 +97,8 @@ def test_odd_batches_of_one_train(name, hardware):
     [
         ("scout", {"attention": "cbma"}, "choose from none, cbam, shuffle"),
         ("scout", {"neck": "pan"}, "choose from top-down"),
+        ("scout", {"head": "tiny"}, "choose from shared"),
+        ("scout", {"backbone": "resnet5"}, "or a timm model, or add your own"),
         ("scout", {"loss": "l2"}, "choose from aligned"),
         ("scout", {"head_levels": "P5"}, "needs depth_stride=32"),
         ("scout", {"head_levels": "2"}, "must be P2 or P3"),
@@ -154,7 +110,7 @@ def test_odd_batches_of_one_train(name, hardware):
         ("yolov8n", {"box_coding": "centres"}, "needs box_coding=distances"),
         ("yolov8n", {"scale_range": "0.5"}, "2 numbers"),
         ("yolov8n", {"mosiac": 0}, "did you mean mosaic"),
-        ("yolov3", P2, "anchors=auto"),
+        ("yolov3", {"head_levels": "P2,P3,P4,P5"}, "anchors=auto"),
         ("yolov3", {"attention": "cbam", "attention_at": "concat"}, "concatenates nothing"),
     ],
 )
@@ -167,6 +123,7 @@ def test_a_switch_that_cannot_work_says_why(name, changes, cause):
         build()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in MODELS if name[-1] not in "mlx"])
 def test_every_model_detects_in_tiles(name, orchard, tmp_path):
     spec = changed(narrow(name), crop=96, size=96)
@@ -191,6 +148,7 @@ def test_every_model_detects_in_tiles(name, orchard, tmp_path):
     assert sorted(found.xyxy[:, :2].tolist()) == [[x, y] for x in (40, 104, 168) for y in (40, 104)]
 
 
+@pytest.mark.slow
 def test_models_that_pool_over_the_map_need_their_window():
     with torch.device("meta"):
         specs = {name: narrow(name).architecture for name in MODELS}

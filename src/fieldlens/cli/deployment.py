@@ -17,24 +17,24 @@ app = typer.Typer()
 def export(
     model: Annotated[Path, Argument(help="A run folder, its model file, or fruit.")],
     out: Annotated[Path, Option(help="A new .onnx file, or a new folder for the other formats.")],
-    form: Annotated[str, Option("--format", help="onnx, openvino or ncnn.")] = "onnx",
-    int8: Annotated[bool, Option("--int8", help="Compute in whole numbers.")] = False,
+    format: Annotated[str, Option(help="onnx, openvino or ncnn.")] = "onnx",
+    int8: Annotated[bool, Option("--int8", help="Quantise to 8-bit integers.")] = False,
     data: Annotated[Path | None, Option(help="Labelled photos; by default the run's.")] = None,
 ) -> None:
-    """Write a model in another form, if that form proves as accurate."""
-    result = fieldlens.export(model, out, format=form, int8=int8, data=data)
-    check = (
-        f"AP50-95 {result.ap50_95:.3f} on {result.images} images, where the float model has "
-        f"{result.float_ap50_95:.3f}"
-        if result.images
-        else "its outputs match the float model's on a made picture; --data would score it"
-    )
+    """Write a model in another format, if it proves as accurate."""
+    result = fieldlens.export(model, out, format=format, int8=int8, data=data)
+    check = "its outputs match the float model's on a synthetic image; --data would score it"
+    if result.images:
+        check = (
+            f"AP50-95 {result.ap50_95:.3f} on {result.images} images, where the float model has "
+            f"{result.float_ap50_95:.3f}"
+        )
     print(f"checked: {check} ({result.engine})\nwritten: {result.path}")
 
 
 @app.command()
 def bench(
-    images: Annotated[list[Path] | None, Argument(help="By default a made picture.")] = None,
+    images: Annotated[list[Path] | None, Argument(help="By default a synthetic image.")] = None,
     model: Annotated[
         list[Path] | None, Option(help="A run or an export; repeatable. By default fruit.")
     ] = None,
@@ -52,10 +52,7 @@ def bench(
         return
     from fieldlens.cli.terminal import print_table
 
-    print_table(
-        ["model", "engine", "calls", "median ms", "99th percentile"],
-        (
-            [t.model, t.engine, str(t.calls), f"{t.median_ms:.1f}", f"{t.p99_ms:.1f}"]
-            for t in timings
-        ),
-    )
+    rows = [
+        [t.model, t.engine, str(t.calls), f"{t.median_ms:.1f}", f"{t.p99_ms:.1f}"] for t in timings
+    ]
+    print_table(["model", "engine", "calls", "median ms", "99th percentile"], rows)

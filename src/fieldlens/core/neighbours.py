@@ -46,19 +46,18 @@ def nearby_blocks(first: Boxes, second: Boxes) -> Iterator[tuple[Indices, Indice
         order = np.argpartition(own[np.ptp(own, axis=1).argmax()], middle)
         for half in (order[:middle], order[middle:]):
             x1, y1, x2, y2 = own.take(half, axis=1)
-            is_apart = (
-                (left > x2.max()) | (right < x1.min()) | (top > y2.max()) | (bottom < y1.min())
-            )
+            is_apart = (left > x2.max()) | (right < x1.min())
+            is_apart |= (top > y2.max()) | (bottom < y1.min())
             waiting.append((rows[half], columns[~is_apart]))
 
 
 def overlapping_pairs(
-    first: Boxes, second: Boxes, least: float, overlap: Callable[[Boxes, Boxes], Floats] = iou
+    first: Boxes, second: Boxes, threshold: float, overlap: Callable[[Boxes, Boxes], Floats] = iou
 ) -> Pairs:
-    """The entries of `overlap(first, second)` that are above 0 and reach `least`, in any order."""
+    """The entries of `overlap(first, second)` that are above 0 and reach `threshold`, unordered."""
     parts = []
     for rows, columns in nearby_blocks(first, second):
         block = overlap(first[rows], second[columns])
-        down, across = np.nonzero(block >= least if least > 0 else block > 0)
+        down, across = np.nonzero(block >= threshold if threshold > 0 else block > 0)
         parts.append(Pairs(rows[down], columns[across], block[down, across]))
     return Pairs.join(parts)

@@ -1,4 +1,4 @@
-"""The one non-maximum suppression, shared by every model."""
+"""The one non-maximum suppression (NMS), with box voting, shared by every model."""
 
 from dataclasses import dataclass
 
@@ -16,9 +16,9 @@ SCORE_FLOOR = 0.001
 _VOTER_IOU = 0.6
 _VOTER_SHARE = 0.25
 _VOTING_FLOOR = 0.04
-"""Fainter boxes stay where they are: a young network has thousands."""
-_FAINT_SHARE, _FEWEST_FAINT = 0.1, 1000
-_MOST_AT_ONCE = 4096
+"""Boxes that score less are not moved: a barely trained network has thousands."""
+_TOP_K_SHARE, _MIN_TOP_K = 0.1, 1000
+_MAX_AT_ONCE = 4096
 """OpenCV compares each box with every survivor, which is quickest up to about this many."""
 
 
@@ -37,20 +37,20 @@ def suppress(found: Detections, rule: Suppression) -> Detections:
     boxes = found.xyxy.astype(float)
     if rule.by_class and len(found):  # each class gets a stretch of the plane to itself
         boxes[:, ::2] += found.class_ids[:, None] * (np.ptp(boxes) + 1)
-    return found[_survivors(boxes, found.scores, rule.iou)]
+    return found[_greedy_nms(boxes, found.scores, rule.iou)]
 
 
-def _survivors(boxes: Floats, scores: Floats, most_iou: float) -> Indices:
+def _greedy_nms(boxes: Floats, scores: Floats, max_iou: float) -> Indices:
     """Of boxes that are best first. The better half is settled first, and thins out the other."""
-    if len(boxes) <= _MOST_AT_ONCE:
+    if len(boxes) <= _MAX_AT_ONCE:
         rectangles = np.hstack([boxes[:, :2], sides(boxes)])
-        kept = cv2.dnn.NMSBoxes(rectangles, scores, 0.0, most_iou)  # type: ignore[arg-type]
+        kept = cv2.dnn.NMSBoxes(rectangles, scores, 0.0, max_iou)  # type: ignore[arg-type]
         return np.asarray(kept, np.int64)
     middle = len(boxes) // 2
-    better = _survivors(boxes[:middle], scores[:middle], most_iou)
-    pairs = overlapping_pairs(boxes[middle:], boxes[better], most_iou)
-    rest = np.delete(np.arange(middle, len(boxes)), pairs.rows[pairs.overlaps > most_iou])
-    return np.append(better, rest[_survivors(boxes[rest], scores[rest], most_iou)])
+    better = _greedy_nms(boxes[:middle], scores[:middle], max_iou)
+    pairs = overlapping_pairs(boxes[middle:], boxes[better], max_iou)
+    rest = np.delete(np.arange(middle, len(boxes)), pairs.rows[pairs.overlaps > max_iou])
+    return np.append(better, rest[_greedy_nms(boxes[rest], scores[rest], max_iou)])
 
 
 def select(boxes: Boxes, scores: Floats, conf: float, rule: Suppression) -> Detections:
@@ -60,9 +60,10 @@ def select(boxes: Boxes, scores: Floats, conf: float, rule: Suppression) -> Dete
     depends on the survivor's score and not on `conf`, so a threshold never moves a box.
     """
     best = scores.max(axis=1)
-    likely = np.flatnonzero(best >= min(conf, max(conf, _VOTING_FLOOR) * _VOTER_SHARE))
+    lowest_voter = max(conf, _VOTING_FLOOR) * _VOTER_SHARE
+    likely = np.flatnonzero(best >= min(conf, lowest_voter))
     voters = Detections(boxes[likely], best[likely], scores[likely].argmax(axis=1))
-    kept = suppress(_without_haze(voters[voters.scores >= conf], len(boxes)), rule)
+    kept = suppress(_pre_nms_top_k(voters[voters.scores >= conf], len(boxes)), rule)
     if not rule.votes:
         return kept
     moved = kept.xyxy.copy()
@@ -71,10 +72,10 @@ def select(boxes: Boxes, scores: Floats, conf: float, rule: Suppression) -> Dete
     return kept.with_boxes(moved)
 
 
-def _without_haze(found: Detections, cells: int) -> Detections:
-    """A young network gives every cell a faint box, which would cost most of the time."""
-    most = (found.scores >= _VOTING_FLOOR).sum() + max(_FEWEST_FAINT, int(_FAINT_SHARE * cells))
-    return found if len(found) <= most else found.best_first()[:most]
+def _pre_nms_top_k(found: Detections, cells: int) -> Detections:
+    """Cap only the low scores, which a barely trained network gives to every cell."""
+    top_k = (found.scores >= _VOTING_FLOOR).sum() + max(_MIN_TOP_K, int(_TOP_K_SHARE * cells))
+    return found if len(found) <= top_k else found.best_first()[:top_k]
 
 
 def _vote(kept: Detections, voters: Detections) -> Boxes:

@@ -70,8 +70,9 @@ class View:
 def plan_views(size: Size, sizes: Sizes, scale: float | None = None) -> list[View]:
     """The working view of an image, then the zoomed-out one if the model has it."""
     scale = scale or sizes.scale_for(size)
+    factors = [scale, scale / sizes.zoom_out] if sizes.zoom_out > 1 else [scale]
     views = []
-    for factor in (scale, scale / sizes.zoom_out)[: 1 + (sizes.zoom_out > 1)]:
+    for factor in factors:
         scaled = sizes.working_size(size, factor)
         # A frame such as 1280x720 has fewer pixels than a tile, and is spared the overlap.
         is_small = sizes.adapts and not sizes.whole_tiles and math.prod(scaled) <= sizes.tile**2

@@ -1,1 +1,1 @@
-"""A model in the form that suits a device, and how fast each form runs there."""
+"""Exporting a model in the format that suits a device, and timing it there."""

@@ -1,4 +1,4 @@
-"""The check that a faster form of a model has to pass."""
+"""The check that an exported or quantised model has to pass."""
 
 from collections.abc import Sequence
 
@@ -7,8 +7,9 @@ from fieldlens.evaluation import Scores, score
 from fieldlens.evaluation.evaluator import detect_samples
 from fieldlens.runtime import Model
 
-MOST_LOSS = 0.01
+MAX_AP_DROP = 0.01
 """Of AP50-95."""
+MOST_LOSS = MAX_AP_DROP
 
 
 def score_model(model: Model, samples: Sequence[Sample]) -> Scores:
@@ -22,10 +23,10 @@ def accuracy(scores: Scores) -> float:
 
 
 def shortfall(original: Scores, trial: Scores) -> str | None:
-    """Why the form that was scored in `trial` is refused, if it is."""
-    if accuracy(trial) >= accuracy(original) - MOST_LOSS:
+    """Why the model that was scored in `trial` is refused, if it is."""
+    if accuracy(trial) >= accuracy(original) - MAX_AP_DROP:
         return None
     return (
         f"on {len(trial.outcomes)} images its AP50-95 is {accuracy(trial):.3f}, more than "
-        f"{MOST_LOSS} under the float model's {accuracy(original):.3f}"
+        f"{MAX_AP_DROP} under the float model's {accuracy(original):.3f}"
     )

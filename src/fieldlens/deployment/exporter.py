@@ -1,15 +1,15 @@
-"""`export`: write a model in another form, if that form proves as accurate."""
+"""`export`: write a model in another format, if it proves as accurate."""
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import onnx
 
+from fieldlens.core.arrays import Floats
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike, make_folder
 from fieldlens.core.output_folder import new_folder, require_absent, write_new_file
@@ -19,7 +19,7 @@ from fieldlens.datasets.layout import find_layout
 from fieldlens.deployment.accuracy import accuracy, score_model, shortfall
 from fieldlens.deployment.formats import WRITERS
 from fieldlens.deployment.int8 import quantised
-from fieldlens.deployment.latency import made_picture
+from fieldlens.deployment.latency import synthetic_image
 from fieldlens.evaluation.evaluator import with_classes_of
 from fieldlens.runtime import Model, load
 from fieldlens.runtime.model_file import MODEL_FILE, RUN_FORMAT_VERSION, SETTINGS, locate_model
@@ -33,7 +33,7 @@ class Export:
     path: Path
     engine: str
     images: int = 0
-    """Those that it was scored on. With none, its raw outputs were compared on a made picture."""
+    """Those that it was scored on. With none, raw outputs were compared on a synthetic image."""
     ap50_95: float | None = None
     float_ap50_95: float | None = None
 
@@ -53,30 +53,27 @@ def export(
     """
     target = Path(out)
     _check_request(target, format, int8)
-    if format == "onnx":
-        require_absent(target)
-        with _checked_form(model, target, format, int8, data) as (written, result):
-            write_new_file(target, written.read_bytes())
-    else:
-        with (
-            new_folder(target, "export", complaint="already exists") as draft,
-            _checked_form(model, target, format, int8, data) as (written, result),
-        ):
-            shutil.copytree(written, draft, dirs_exist_ok=True)
-    return result
+    with tempfile.TemporaryDirectory() as scratch:
+        if format == "onnx":
+            require_absent(target)
+            result = _write_checked(model, Path(scratch), format, int8, data)
+            write_new_file(target, result.path.read_bytes())
+        else:
+            with new_folder(target, "export", complaint="already exists") as draft:
+                result = _write_checked(model, Path(scratch), format, int8, data)
+                shutil.copytree(result.path, draft, dirs_exist_ok=True)
+    return replace(result, path=target)
 
 
-@contextmanager
-def _checked_form(
-    model: PathLike, target: Path, form: str, int8: bool, data: PathLike | None
-) -> Iterator[tuple[Path, Export]]:
-    """Give the form as a temporary file or folder, and what its check found."""
-    if (source := locate_model(model)).suffix != ".onnx":
+def _write_checked(
+    model: PathLike, scratch: Path, format: str, int8: bool, data: PathLike | None
+) -> Export:
+    source = locate_model(model)
+    if source.suffix != ".onnx":
         raise InputError(f"{model}: is an export already; give its run")
     original, graph = load(source, engine="onnxruntime"), onnx.load(source)
-    if original.info.architecture == "ultralytics" or any(
-        node.op_type == "QuantizeLinear" for node in graph.graph.node
-    ):
+    is_quantised = any(node.op_type == "QuantizeLinear" for node in graph.graph.node)
+    if is_quantised or original.info.architecture == "ultralytics":
         raise InputError(f"{model}: only a float model that fieldlens trained can be exported")
     data = data or _data_of_run(source)
     if int8 and not data:
@@ -85,37 +82,32 @@ def _checked_form(
     if int8 and not calibration:
         raise InputError(f"{data}: --int8 needs training images to be calibrated on")
 
-    with tempfile.TemporaryDirectory() as name:
-        make_folder(first := Path(name, "first"))
-        graph = quantised(graph, original, calibration) if int8 else graph
-        written = WRITERS[form](graph, original.info, first)
-        try:
-            trial = load(written)
-        except InputError:
-            raise InputError(
-                f"{model}: has a layer that {form} lacks; use another format"
-            ) from None
-        result = Export(target, trial.engine)
-        if scored:
-            before, after = score_model(original, scored), score_model(trial, scored)
-            if reason := shortfall(before, after):
-                raise InputError(f"not exported: {reason}")
-            result = Export(target, trial.engine, len(scored), accuracy(after), accuracy(before))
-            if int8 and not original.info.is_generic:  # rounding shifts the scores a little
-                make_folder(second := Path(name, "second"))
-                info = replace(original.info, threshold=after.threshold)
-                written = WRITERS[form](graph, info, second)
-        else:
-            _compare_outputs(original, trial)
-        yield written, result
+    if int8:
+        graph = quantised(graph, original, calibration)
+    written = WRITERS[format](graph, original.info, scratch)
+    try:
+        trial = load(written)
+    except InputError:
+        raise InputError(f"{model}: has a layer that {format} lacks; use another format") from None
+    if not scored:
+        _compare_outputs(original, trial)
+        return Export(written, trial.engine)
+    before, after = score_model(original, scored), score_model(trial, scored)
+    if reason := shortfall(before, after):
+        raise InputError(f"not exported: {reason}")
+    if int8 and not original.info.is_generic:  # quantisation shifts the scores a little
+        folder = scratch / "new threshold"
+        make_folder(folder)
+        written = WRITERS[format](graph, replace(original.info, threshold=after.threshold), folder)
+    return Export(written, trial.engine, len(scored), accuracy(after), accuracy(before))
 
 
-def _check_request(target: Path, form: str, int8: bool) -> None:
-    if form not in WRITERS:
-        raise InputError(f"no format {form!r}; choose from {', '.join(WRITERS)}")
-    if form == "ncnn" and int8:
+def _check_request(target: Path, format: str, int8: bool) -> None:
+    if format not in WRITERS:
+        raise InputError(f"no format {format!r}; choose from {', '.join(WRITERS)}")
+    if format == "ncnn" and int8:
         raise InputError("--int8 is for onnx and openvino; ncnn's Python package cannot calibrate")
-    if form == "onnx" and target.suffix != ".onnx":
+    if format == "onnx" and target.suffix != ".onnx":
         raise InputError(f"{target}: the name of an ONNX file ends in .onnx")
 
 
@@ -150,21 +142,21 @@ def _split(model: Model, data: PathLike) -> tuple[Sequence[Sample], Sequence[Sam
 
 
 def _within_classes(dataset: Dataset, count: int) -> Dataset:
-    """Every form would score 0 in a further class, which would hide part of a loss in the mean."""
+    """Any model would score 0 in a further class, which would hide part of a loss in the mean."""
     samples = (replace(s, objects=s.objects[s.objects.class_ids < count]) for s in dataset.samples)
     return replace(dataset, names=dataset.names[:count], samples=tuple(samples))
 
 
 def _compare_outputs(original: Model, trial: Model) -> None:
     side = max(trial.info.stride, 256 // trial.info.stride * trial.info.stride)
-    batch = made_picture((side, side))[None]
+    batch = synthetic_image((side, side))[None]
     (boxes, scores), (own_boxes, own_scores) = original.network(batch), trial.network(batch)
-    is_same = own_scores.shape == scores.shape and own_boxes.shape == boxes.shape
+    has_same_scores = _are_close(own_scores, scores, _SCORE_TOLERANCE)
+    if not (has_same_scores and _are_close(own_boxes, boxes, _BOX_TOLERANCE * side)):
+        raise InputError("not exported: the result does not compute what the float model does")
+
+
+def _are_close(ours: Floats, theirs: Floats, tolerance: float) -> bool:
     # Sorted, since proposals of almost equal scores may change places.
-    for ours, theirs, tolerance in (
-        (own_scores, scores, _SCORE_TOLERANCE),
-        (own_boxes, boxes, _BOX_TOLERANCE * side),
-    ):
-        is_same = is_same and np.allclose(np.sort(ours, 0), np.sort(theirs, 0), 0.05, tolerance)
-    if not is_same:
-        raise InputError("not exported: this form does not compute what the float model does")
+    ours, theirs = np.sort(ours, 0), np.sort(theirs, 0)
+    return ours.shape == theirs.shape and np.allclose(ours, theirs, 0.05, tolerance)

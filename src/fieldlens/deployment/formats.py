@@ -93,7 +93,7 @@ def _taking_planes(source: onnx.ModelProto, side: int) -> onnx.ModelProto:
 
 
 def _summed_axes(graph: onnx.ModelProto) -> list[int]:
-    makers = {name: node for node in graph.graph.node for name in node.output}
+    producers = {name: node for node in graph.graph.node for name in node.output}
     sums = (node for node in graph.graph.node if node.op_type == "ReduceSum" and node.input[1:])
-    axes = (numpy_helper.to_array(makers[node.input[1]].attribute[0].t) for node in sums)
+    axes = (numpy_helper.to_array(producers[node.input[1]].attribute[0].t) for node in sums)
     return [some.item() for some in axes if some.size == 1]

@@ -1,6 +1,7 @@
-"""INT8, as an ONNX graph that both OpenVINO and ONNX Runtime run in whole numbers."""
+"""Post-training INT8 quantisation, as an ONNX graph that OpenVINO and ONNX Runtime both run."""
 
 import logging
+import math
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -22,12 +23,12 @@ _CALIBRATION_IMAGES, _CALIBRATION_SIDE = 48, 320
 
 
 def quantised(graph: onnx.ModelProto, model: Model, samples: Sequence[Sample]) -> onnx.ModelProto:
-    """`graph` is that of `model`. Ranges are measured on parts of `samples`."""
+    """`graph` is that of `model`. Ranges are calibrated on patches of `samples`."""
     import_onnxruntime()
     from onnxruntime.quantization import QuantType, quantize_static
 
-    feeds = ({"image": tile} for tile in _tiles(model, samples))
-    # Only what goes into a layer is rounded, so boxes and scores come out, and stay, in float.
+    feeds = ({"image": patch} for patch in _calibration_patches(model, samples))
+    # Only what goes into a layer is quantised, so boxes and scores stay in float.
     options = {"OpTypesToExcludeOutputQuantization": ["Conv"], "CalibMovingAverage": True}
     logging.disable(logging.WARNING)  # it advises on steps that our graphs have no need of
     with ExitStack() as held:
@@ -49,21 +50,22 @@ def quantised(graph: onnx.ModelProto, model: Model, samples: Sequence[Sample]) -
 
 
 def _before_the_last_convolutions(graph: onnx.ModelProto) -> list[str]:
-    """Those convolutions cost little, and rounding their inputs would double the error or more."""
-    makers = {name: node for node in graph.graph.node for name in node.output}
+    """The last ones cost little, and quantising their inputs would at least double the error."""
+    producers = {name: node for node in graph.graph.node for name in node.output}
     inputs = (node.input[0] for node in graph.graph.node if node.op_type == "Conv")
-    waiting, names = [makers[name] for name in inputs if name in makers], set()
+    waiting, names = [producers[name] for name in inputs if name in producers], set()
     while waiting:
-        if (node := waiting.pop()).name not in names:
+        node = waiting.pop()
+        if node.name not in names:
             names.add(node.name)
-            waiting += [makers[name] for name in node.input if name in makers]
+            waiting += [producers[name] for name in node.input if name in producers]
     return sorted(names)
 
 
-def _tiles(model: Model, samples: Sequence[Sample]) -> Iterator[Pixels]:
+def _calibration_patches(model: Model, samples: Sequence[Sample]) -> Iterator[Pixels]:
     """Each is around an object, where the image has one."""
     side = model.info.window or _CALIBRATION_SIDE
-    for sample in samples[:: -(-len(samples) // _CALIBRATION_IMAGES)]:
+    for sample in samples[:: math.ceil(len(samples) / _CALIBRATION_IMAGES)]:
         size = model.info.sizes.working_size(sample.size)
         try:
             image = model.working_pixels(PhotoFile(sample.path), size)

@@ -40,22 +40,24 @@ def bench(
     device: str = "cpu",
     threads: int | None = None,
 ) -> list[Timing]:
-    """Time each form of each model on each engine that runs it, for about `seconds` each.
+    """Time each file of each model on each engine that runs it, for about `seconds` each.
 
-    With no `images`, on a made JPEG of the size that the first model was trained on.
+    With no `images`, on a synthetic JPEG of the size that the first model was trained on.
     """
     if not 0 < seconds <= 3600:
         raise InputError(f"seconds must be above 0 and at most 3600, not {seconds}")
     contenders = [
         (name, load(path, device=device, threads=threads, engine=engine))
         for model in as_list(models) or [SHIPPED]
-        for name, path in _named_forms(model).items()
+        for name, path in _named_files(model).items()
         for engine in engines_for(path, device)
     ]
     with tempfile.TemporaryDirectory() as folder:
-        if not (sources := as_list(images)):
-            side, sources = contenders[0][1].info.sizes.long_side, [Path(folder, "made.jpg")]
-            Path(sources[0]).write_bytes(encode_jpeg(made_picture((side, side * 3 // 4))))
+        sources = as_list(images)
+        if not sources:
+            side, jpeg = contenders[0][1].info.sizes.long_side, Path(folder, "synthetic.jpg")
+            jpeg.write_bytes(encode_jpeg(synthetic_image((side, side * 3 // 4))))
+            sources = [jpeg]
         paths = list(find_images(sources).values())
         times = take_turns([model for _, model in contenders], paths, seconds)
     return [
@@ -64,21 +66,22 @@ def bench(
     ]
 
 
-def made_picture(size: Size) -> Pixels:
+def synthetic_image(size: Size) -> Pixels:
     """Detail at several scales, and about as many bytes of JPEG as a photo of a tree."""
     rng = np.random.default_rng(0)
     layers = (rng.uniform(0, 85, (size[1] // n + 1, size[0] // n + 1, 3)) for n in (3, 12, 48))
     return np.sum([cv2.resize(layer, size) for layer in layers], axis=0).astype(np.uint8)
 
 
-def _named_forms(model: PathLike) -> dict[str, Path]:
-    if len(forms := forms_of(model)) > 1:
-        return {str(path): path for path in forms}
-    return {SHIPPED.name if model is SHIPPED else str(model): forms[0]}
+def _named_files(model: PathLike) -> dict[str, Path]:
+    files = forms_of(model)
+    if len(files) > 1:
+        return {str(path): path for path in files}
+    return {SHIPPED.name if model is SHIPPED else str(model): files[0]}
 
 
 def take_turns(models: Sequence[Model], paths: Sequence[Path], seconds: float) -> list[list[float]]:
-    """Each model's milliseconds. By turns, so that a slow spell of the machine falls on all."""
+    """Each model's milliseconds. Interleaved, so that a slow spell of the machine falls on all."""
     times: list[list[float]] = [[] for _ in models]
     with progress_bar("timing") as advance:
         for turn in range(_ROUNDS * len(models)):

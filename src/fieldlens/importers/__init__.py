@@ -6,13 +6,13 @@ from pathlib import Path
 from fieldlens.core.errors import InputError
 from fieldlens.importers.darknet import read_darknet
 from fieldlens.importers.imported import Imported
-from fieldlens.importers.pickles import attributes, read_inertly, tensors_in
+from fieldlens.importers.pickles import attributes, read_pickle, tensors_in
 from fieldlens.importers.yolov8 import from_yolov8
 from fieldlens.importers.yolox import from_yolox
 
 
 def read_checkpoint(path: Path) -> Imported:
-    content = read_inertly(path)
+    content = read_pickle(path)
     saved = content.get("ema") or content.get("model") or content
     tensors = tensors_in(saved)
     if "backbone.backbone.stem.conv.conv.weight" in tensors:

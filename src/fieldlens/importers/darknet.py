@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fieldlens.core.errors import InputError
-from fieldlens.importers.imported import Imported, checked, numbered, skeleton
+from fieldlens.importers.imported import Imported, checked, meta_network, numbered
 from fieldlens.networks.box_coders import ANCHORS_PER_CELL
 from fieldlens.zoo import MODELS
 
@@ -46,7 +46,7 @@ def read_darknet(path: Path) -> Imported:
 
 def _file_order(model: str, classes: int) -> dict[str, torch.Size]:
     """The name and shape of each tensor. An output has boxes and classes together, by anchor."""
-    network = skeleton(MODELS[model].architecture, classes)
+    network = meta_network(MODELS[model].architecture, classes)
     order: dict[str, torch.Size] = {}
     for part in _LAYERS[model]:
         for name, module in network.get_submodule(part).named_modules(prefix=part):
@@ -55,10 +55,8 @@ def _file_order(model: str, classes: int) -> dict[str, torch.Size]:
                 order |= {f"{block}.1.{key}": torch.Size([width]) for key in _NORM_ORDER}
                 order[f"{name}.weight"] = module.weight.shape
         if part.startswith("head."):
-            output, rows = (
-                part.replace("trunks", "{}_outputs"),
-                (ANCHORS_PER_CELL, _BOX_NUMBERS + classes),
-            )
+            output = part.replace("trunks", "{}_outputs")
+            rows = ANCHORS_PER_CELL, _BOX_NUMBERS + classes
             order[f"{output}.bias"] = torch.Size(rows)
             order[f"{output}.weight"] = torch.Size([*rows, width, 1, 1])
     return order
@@ -66,9 +64,9 @@ def _file_order(model: str, classes: int) -> dict[str, torch.Size]:
 
 def _unpack(values: Tensor, order: dict[str, torch.Size]) -> dict[str, Tensor]:
     tensors = {}
-    pieces = values.split([shape.numel() for shape in order.values()])
-    for (name, shape), piece in zip(order.items(), pieces, strict=True):
-        tensor = piece.view(shape)
+    chunks = values.split([shape.numel() for shape in order.values()])
+    for (name, shape), chunk in zip(order.items(), chunks, strict=True):
+        tensor = chunk.view(shape)
         if "{}" in name:
             tensors[name.format("box")] = tensor[:, :_BOX_NUMBERS].flatten(0, 1)
             tensors[name.format("class")] = tensor[:, _BOX_NUMBERS:].flatten(0, 1)

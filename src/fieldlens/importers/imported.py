@@ -32,7 +32,7 @@ def renamed(tensors: Mapping[str, Tensor], renaming: Renaming) -> dict[str, Tens
     return {rename(name): tensor for name, tensor in tensors.items()}
 
 
-def skeleton(spec: Architecture, classes: int) -> DetectorNetwork:
+def meta_network(spec: Architecture, classes: int) -> DetectorNetwork:
     """A network with shapes and no values."""
     with torch.device("meta"):
         return DetectorNetwork(spec, classes)
@@ -42,7 +42,7 @@ def checked(
     path: Path, model: str, spec: Architecture, tensors: dict[str, Tensor], names: Sequence[str]
 ) -> Imported:
     """Refuse tensors that are not those of `spec` exactly: a near miss would compute nonsense."""
-    own = skeleton(spec, len(names)).state_dict()
+    own = meta_network(spec, len(names)).state_dict()
     ours, theirs = (
         {(k, v.shape) for k, v in some.items() if not re.search("normalise|num_batches", k)}
         for some in (own, tensors)

@@ -14,7 +14,7 @@ from fieldlens.core.errors import InputError
 _ALLOW_LIST_LOCK = threading.Lock()
 
 
-class _Inert:
+class _Stub:
     """Stands in for any class or function of a pickle. It keeps its state, and does nothing."""
 
     def __init__(self, *_: object) -> None:
@@ -24,14 +24,14 @@ class _Inert:
         self.state = state
 
 
-def read_inertly(path: Path) -> dict[str, Any]:
+def read_pickle(path: Path) -> dict[str, Any]:
     """The checkpoint's dictionary, through torch's restricted reader."""
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path}: not a torch checkpoint, cut short, or from before torch 1.6")
     try:
         names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-        stand_ins: list[Any] = [(type("Inert", (_Inert,), {}), name) for name in names]
-        with _ALLOW_LIST_LOCK, torch.serialization.safe_globals(stand_ins):
+        stubs: list[Any] = [(type("Stub", (_Stub,), {}), name) for name in names]
+        with _ALLOW_LIST_LOCK, torch.serialization.safe_globals(stubs):
             content = torch.load(path, "cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, ValueError, TypeError, EOFError):
         content = None
@@ -55,6 +55,6 @@ def tensors_in(saved: object) -> dict[str, Tensor]:
     for name, value in saved.items():
         if isinstance(value, Tensor):
             tensors[str(name)] = value.detach().float() if value.is_floating_point() else value
-        elif isinstance(value, _Inert):
+        elif isinstance(value, _Stub):
             tensors |= {f"{name}.{key}": tensor for key, tensor in tensors_in(value).items()}
     return tensors

@@ -9,9 +9,8 @@ from torch import Tensor
 from fieldlens.core.errors import InputError
 from fieldlens.importers.imported import renamed
 from fieldlens.networks.blocks import Normalise
+from fieldlens.networks.darknets import DARKNET_UNITS
 from fieldlens.networks.timm_backbone import backbone_config
-
-_UNITS = 1, 2, 8, 8, 4
 
 
 def read_timm_darknet(path: Path, backbone: str) -> dict[str, Tensor]:
@@ -31,9 +30,9 @@ def read_timm_darknet(path: Path, backbone: str) -> dict[str, Tensor]:
             (r"^stem\.conv1", "stages.P1.stem"),
             *(
                 (rf"^stages\.{n}\.conv_transition_b", f"stages.{n}.{chain}.{units}")
-                for n, units in enumerate(_UNITS)
+                for n, units in enumerate(DARKNET_UNITS.values())
             ),
-            *((rf"^stages\.{n}\.", f"stages.P{n + 1}.") for n in range(len(_UNITS))),
+            *((rf"^stages\.{n}\.", f"stages.P{n + 1}.") for n in range(len(DARKNET_UNITS))),
             (r"blocks\.(\d+)\.conv1", rf"{chain}.\1.0"),
             (r"blocks\.(\d+)\.conv2", rf"{chain}.\1.1"),
             ("conv_down", "down"),

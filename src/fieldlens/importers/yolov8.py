@@ -38,15 +38,13 @@ def from_yolov8(tensors: dict[str, Tensor], names: object, path: Path) -> Import
             renaming.append((rf"{head}{theirs}\.{index}\.2\.", f"head.{ours}_outputs.{level}."))
             renaming.append((rf"{head}{theirs}\.{index}\.", f"head.{ours}_towers.{level}."))
     learnt = {name: tensor for name, tensor in tensors.items() if ".dfl." not in name}
-    listed = list(names.values()) if isinstance(names, dict) else names
-    is_named = isinstance(listed, list) and len(listed) == len(scores)
-    return checked(
-        path,
-        models[0],
-        changed(MODELS[models[0]], head_levels=levels).architecture,
-        renamed(learnt, [*renaming, *_INSIDE_BLOCKS]),
-        list(map(str, listed)) if is_named else numbered(len(scores)),  # type: ignore[call-overload]
-    )
+    if isinstance(names, dict):
+        names = list(names.values())
+    if not isinstance(names, list) or len(names) != len(scores):
+        names = numbered(len(scores))
+    architecture = changed(MODELS[models[0]], head_levels=levels).architecture
+    own = renamed(learnt, [*renaming, *_INSIDE_BLOCKS])
+    return checked(path, models[0], architecture, own, [str(name) for name in names])
 
 
 def _layers(levels: list[str]) -> list[str | None]:

@@ -12,6 +12,7 @@ from fieldlens.zoo import MODELS
 from fieldlens.zoo.overrides import changed
 
 _STEM = "backbone.stages.P1.stem.0.weight"
+_FIRST_UNITS = "backbone.stages.P2.block.units"
 _MODELS_BY_WIDTH = {16: "yolox-nano", 24: "yolox-tiny"}
 _PARTS = {
     "backbone.backbone.stem.conv": "backbone.stages.P1.stem",
@@ -67,9 +68,7 @@ def from_yolox(theirs: dict[str, Tensor], path: Path) -> Imported:
     tensors[_STEM] = tensors[_STEM].unflatten(1, (4, 3)).flip(2).flatten(1, 2)
     width = len(tensors[_STEM])
     model = _MODELS_BY_WIDTH.get(width, "yolox-s")
-    units = {
-        name.split(".")[5] for name in tensors if name.startswith("backbone.stages.P2.block.units")
-    }
+    units = {name.split(".")[5] for name in tensors if name.startswith(_FIRST_UNITS)}
     spec = changed(
         MODELS[model],
         width=width,

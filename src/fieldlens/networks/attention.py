@@ -1,4 +1,4 @@
-"""Blocks that reweigh a map and keep its shape."""
+"""Attention blocks, which reweight a feature map and keep its shape."""
 
 import math
 from collections.abc import Mapping
@@ -17,12 +17,12 @@ _SHUFFLE_GROUPS = 64
 _HEADS = 4
 
 
-def channel_means(features: Tensor) -> Tensor:
+def global_average_pool(features: Tensor) -> Tensor:
     return functional.adaptive_avg_pool2d(features, 1)
 
 
 class Cbam(nn.Module):
-    """A gate on channels, then one on places (Woo et al., ECCV 2018)."""
+    """CBAM: channel attention, then spatial attention (Woo et al., ECCV 2018)."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -35,10 +35,9 @@ class Cbam(nn.Module):
         self.spatial = nn.Sequential(nn.Conv2d(2, 1, 7, padding=3, bias=False), norm)
 
     def forward(self, features: Tensor) -> Tensor:
-        peaks = features.amax((2, 3), keepdim=True)
-        features = (
-            features * (self.channel(channel_means(features)) + self.channel(peaks)).sigmoid()
-        )
+        maxima = features.amax((2, 3), keepdim=True)
+        logits = self.channel(global_average_pool(features)) + self.channel(maxima)
+        features = features * logits.sigmoid()
         summary = torch.cat([features.amax(1, keepdim=True), features.mean(1, keepdim=True)], 1)
         return features * self.spatial(summary).sigmoid()
 
@@ -51,11 +50,11 @@ class EffectiveSqueeze(nn.Module):
         self.excite = nn.Conv2d(channels, channels, 1)
 
     def forward(self, features: Tensor) -> Tensor:
-        return features * functional.hardsigmoid(self.excite(channel_means(features)))
+        return features * functional.hardsigmoid(self.excite(global_average_pool(features)))
 
 
 class ShuffleAttention(nn.Module):
-    """Half of each group is gated by channel and half by place (Zhang and Yang, ICASSP 2021)."""
+    """Half of each group is gated by channel, half spatially (Zhang and Yang, ICASSP 2021)."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -71,14 +70,14 @@ class ShuffleAttention(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         # Both gates are `sigmoid(slope * x + offset)`, so the map is never split or copied.
-        mean = channel_means(features)
-        variance = channel_means((features - mean).square()).float()
-        nothing = torch.zeros_like(self.norm_bias)
-        slope = self._spread(nothing, self.spatial_weight * self.norm_weight)
+        mean = global_average_pool(features)
+        variance = global_average_pool((features - mean).square()).float()
+        zeros = torch.zeros_like(self.norm_bias)
+        slope = self._spread(zeros, self.spatial_weight * self.norm_weight)
         slope = slope * (variance + 1e-5).rsqrt()
-        offset = (self._spread(self.channel_weight, nothing) - slope) * mean + self._spread(
-            self.channel_bias, self.spatial_weight * self.norm_bias + self.spatial_bias
-        )
+        offset = (self._spread(self.channel_weight, zeros) - slope) * mean
+        spatial_bias = self.spatial_weight * self.norm_bias + self.spatial_bias
+        offset = offset + self._spread(self.channel_bias, spatial_bias)
         gated = features * (features * slope.to(mean.dtype) + offset.to(mean.dtype)).sigmoid()
         if not self.shuffles:
             return gated

@@ -80,7 +80,7 @@ def concatenate(maps: Sequence[Tensor]) -> Tensor:
     return torch.cat(views, 1)
 
 
-class Unit(nn.Sequential):
+class Bottleneck(nn.Sequential):
     """Two convolutions, with or without a shortcut."""
 
     def __init__(self, first: nn.Module, second: nn.Module, is_residual: bool = True) -> None:
@@ -108,7 +108,7 @@ class C2f(nn.Module):
         half = outputs // 2
         self.open = conv(inputs, 2 * half)
         self.units = nn.ModuleList(
-            Unit(conv(half, half, 3), conv(half, half, 3), is_residual) for _ in range(units)
+            Bottleneck(conv(half, half, 3), conv(half, half, 3), is_residual) for _ in range(units)
         )
         self.gate = gate((2 + units) * half)
         self.close = conv((2 + units) * half, outputs)
@@ -154,7 +154,7 @@ def yolox_csp(
     gate: Gate = nn.Identity,
 ) -> Csp:
     half = outputs // 2
-    chain = [Unit(conv(half, half), conv(half, half, 3), is_residual) for _ in range(units)]
+    chain = [Bottleneck(conv(half, half), conv(half, half, 3), is_residual) for _ in range(units)]
     return Csp(conv, inputs, half, outputs, chain, gate)
 
 

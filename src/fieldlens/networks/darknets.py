@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from fieldlens.core.errors import InputError
 from fieldlens.networks.attention import gate_for
 from fieldlens.networks.blocks import (
+    Bottleneck,
     C2f,
     Convs,
     Csp,
     Gate,
     Level,
     Normalise,
-    Unit,
     pooling_block,
     yolox_csp,
 )
@@ -26,8 +26,8 @@ from fieldlens.zoo.specs import level_at, stride_of
 
 Layers = dict[str, nn.Module]
 
-_STRIDES = 2, 4, 8, 16, 32
-_DARKNET_UNITS = dict(zip(_STRIDES, (1, 2, 8, 8, 4), strict=True))
+DARKNET_UNITS = {2: 1, 4: 2, 8: 8, 16: 8, 32: 4}
+"""Residual units in the stage of each stride."""
 
 
 class Darknet(nn.Module):
@@ -40,7 +40,7 @@ class Darknet(nn.Module):
         scale = 1 / 255 if spec.backbone == "focus-darknet" else 1
         self.normalise = Normalise([0] * 3, [scale] * 3)
         self.stages = nn.ModuleDict()
-        for stride in _STRIDES[: _STRIDES.index(strides[-1]) + 1]:
+        for stride in (s for s in (2, 4, 8, 16, 32) if s <= strides[-1]):
             layers = DARKNETS[spec.backbone](spec, stride, gate_for(spec, "concat", stride))
             layers["gate"] = gate_for(spec, "stage", stride)(spec.channels(stride))
             self.stages[level_at(stride)] = nn.Sequential(OrderedDict(layers))
@@ -110,8 +110,8 @@ def _residual_stage(spec: Architecture, stride: int, gate: Gate) -> Layers:
     conv, width = Convs.of(spec), spec.channels(stride)
     layers = _darknet_opening(spec, conv, stride)
     units = (
-        Unit(conv(width, width // 2), conv(width // 2, width, 3))
-        for _ in range(_DARKNET_UNITS[stride])
+        Bottleneck(conv(width, width // 2), conv(width // 2, width, 3))
+        for _ in range(DARKNET_UNITS[stride])
     )
     return layers | {"block": nn.Sequential(*units)}
 
@@ -121,8 +121,8 @@ def _csp_stage(spec: Architecture, stride: int, gate: Gate) -> Layers:
     layers = _darknet_opening(spec, conv, stride)
     half = width if stride == 2 else width // 2
     units = [
-        Unit(conv(half, width // 2), conv(width // 2, half, 3))
-        for _ in range(_DARKNET_UNITS[stride])
+        Bottleneck(conv(half, width // 2), conv(width // 2, half, 3))
+        for _ in range(DARKNET_UNITS[stride])
     ]
     return layers | {"block": Csp(conv, width, half, width, [*units, conv(half, half)], gate)}
 

@@ -1,26 +1,18 @@
 """A backbone, a neck and a head, joined."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from fieldlens.core.errors import InputError
 from fieldlens.networks.attention import gate_for
+from fieldlens.networks.backbones import DenseStage, build_backbone
 from fieldlens.networks.box_coders import Prediction
-from fieldlens.networks.darknets import DARKNETS, Darknet
-from fieldlens.networks.dense import DenseStage
 from fieldlens.networks.heads import build_head
 from fieldlens.networks.necks import build_neck
-from fieldlens.networks.timm_backbone import TimmBackbone, load_weights
 from fieldlens.networks.torchvision_heads import Candidates, TorchvisionHead
 from fieldlens.zoo import Architecture
-from fieldlens.zoo.parts import choose_part, is_registered
-from fieldlens.zoo.specs import level_at, stride_of
-
-_BACKBONES: dict[str, Any] = dict.fromkeys(DARKNETS, Darknet)
+from fieldlens.zoo.specs import level_at
 
 
 class DetectorNetwork(nn.Module):
@@ -29,7 +21,7 @@ class DetectorNetwork(nn.Module):
     def __init__(self, spec: Architecture, classes: int, backbone_file: Path | None = None) -> None:
         super().__init__()
         self.spec = spec
-        self.backbone = _build_backbone(_backbone_strides(spec), spec, backbone_file)
+        self.backbone = build_backbone(spec, backbone_file)
         levels = self.backbone.levels
         self.dense = DenseStage(levels[-1]) if spec.last_stage == "dense" else None
         if self.dense:
@@ -75,38 +67,6 @@ class DetectorNetwork(nn.Module):
         pools = spec.attention != "none" or spec.second_conv != "plain" or spec.transformer
         is_global = getattr(self.backbone, "is_global", False)
         return pools or bool(self.dense) or is_global or self.has_fixed_size
-
-
-def _build_backbone(strides: Sequence[int], spec: Architecture, weights: Path | None) -> Any:
-    """Any name that is neither built in nor registered is timm's."""
-    name = spec.backbone
-    if name not in DARKNETS and (spec.second_conv != "plain" or spec.attention_at != "output"):
-        raise InputError(
-            f"{name} is used whole: second_conv and attention_at reach inside a Darknet only"
-        )
-    if name not in DARKNETS and not is_registered("backbone", name):
-        return TimmBackbone(strides, spec, weights)
-    backbone = choose_part("backbone", name, _BACKBONES)(strides, spec)
-    if weights and name not in DARKNETS:  # a Darknet's file needs an importer
-        load_weights(backbone, weights, name)
-    return backbone
-
-
-def _backbone_strides(spec: Architecture) -> list[int]:
-    heads = spec.head_strides
-    if heads[-1] > spec.depth_stride:
-        raise InputError(f"a head on {level_at(heads[-1])} needs depth_stride={heads[-1]}")
-    deepest = spec.depth_stride // (2 if spec.last_stage == "dense" else 1)
-    strides = [stride for stride in (4, 8, 16, 32) if min(heads[0], deepest) <= stride <= deepest]
-    finest, coarsest = {
-        "output": (strides[0], spec.depth_stride),
-        "stage": (2, deepest),
-        "concat": (4, deepest),
-    }[spec.attention_at]
-    for name in spec.attention_levels:
-        if not finest <= stride_of(name) <= coarsest:
-            raise InputError(f"this network has no {spec.attention_at} at {name} for attention")
-    return strides
 
 
 class Deployed(nn.Module):

@@ -99,7 +99,7 @@ def _cells(features: Tensor, stride: int, anchor: int) -> Tensor:
     return torch.stack([xs, ys, *constants], 2).flatten(0, 1)
 
 
-def _two(conv: Convs, inputs: int, width: int) -> nn.Module:
+def _tower(conv: Convs, inputs: int, width: int) -> nn.Module:
     return nn.Sequential(conv(inputs, width, 3), conv(width, width, 3))
 
 
@@ -117,7 +117,7 @@ def _split(levels: Sequence[Level], classes: int, spec: Architecture) -> DenseHe
     widths = max(64, finest // 4), max(finest, min(classes, MAX_CLASS_WIDTH))
 
     def towers(level: Level) -> Towers:
-        box_tower, class_tower = (_two(conv, level.channels, width) for width in widths)
+        box_tower, class_tower = (_tower(conv, level.channels, width) for width in widths)
         prior = math.log(5 / classes / (640 / level.stride) ** 2)
         return Towers(nn.Identity(), *widths, box_tower, class_tower, prior)
 
@@ -129,7 +129,7 @@ def _decoupled(levels: Sequence[Level], classes: int, spec: Architecture) -> Den
 
     def towers(level: Level) -> Towers:
         trunk = conv(level.channels, width)
-        return Towers(trunk, width, width, _two(conv, width, width), _two(conv, width, width))
+        return Towers(trunk, width, width, _tower(conv, width, width), _tower(conv, width, width))
 
     return DenseHead(levels, classes, spec, towers)
 
@@ -149,7 +149,7 @@ def _depthwise(levels: Sequence[Level], classes: int, spec: Architecture) -> Den
     def towers(level: Level) -> Towers:
         doubled = 2 * level.channels
         trunk = nn.Sequential(conv(level.channels, doubled, 3), conv(doubled, width))
-        return Towers(trunk, width, width, _two(light, width, width), _two(light, width, width))
+        return Towers(trunk, width, width, _tower(light, width, width), _tower(light, width, width))
 
     return DenseHead(levels, classes, spec, towers)
 

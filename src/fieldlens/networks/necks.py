@@ -4,8 +4,8 @@ A neck is made from the `Level` of each input and the architecture. It takes and
 maps, finest first, and describes those that it gives in `levels`.
 """
 
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -31,7 +31,7 @@ from fieldlens.zoo.parts import choose_part
 from fieldlens.zoo.specs import level_at
 
 
-class Weigh(nn.Module):
+class WeightedFusion(nn.Module):
     """BiFPN's fast normalised weights (Tan et al., CVPR 2020), for two maps about to be joined."""
 
     def __init__(self) -> None:
@@ -44,8 +44,8 @@ class Weigh(nn.Module):
         return [maps[0] * weights[0], maps[1] * weights[1]]
 
 
-def _weigher(spec: Architecture) -> nn.Module:
-    return Weigh() if spec.fusion == "weighted" else nn.Identity()
+def _fusion(spec: Architecture) -> nn.Module:
+    return WeightedFusion() if spec.fusion == "weighted" else nn.Identity()
 
 
 class TopDownNeck(nn.Module):
@@ -57,14 +57,14 @@ class TopDownNeck(nn.Module):
         self.levels = [Level(width, s) for _, s in inputs if s <= spec.head_strides[-1]]
         self.laterals = nn.ModuleList(conv(level.channels, width) for level in inputs)
         self.mixers = nn.ModuleList(conv(width, width, 3) for _ in self.levels)
-        self.weighers = nn.ModuleList(_weigher(spec) for _ in inputs[1:])
+        self.weighers = nn.ModuleList(_fusion(spec) for _ in inputs[1:])
 
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
         merged: list[Tensor] = []
         for index in reversed(range(len(maps))):
             features = self.laterals[index](maps[index])
             if merged:
-                features = torch.add(*self.weighers[index]([features, _up(merged[0])]))
+                features = torch.add(*self.weighers[index]([features, _upsample(merged[0])]))
             merged.insert(0, self.mixers[index](features) if index < len(self.mixers) else features)
         return merged[: len(self.mixers)]
 
@@ -84,12 +84,12 @@ class Merge(nn.Module):
         super().__init__()
         # Declared in the order of Darknet's weight files.
         self.arriving, self.own = arriving or nn.Identity(), own or nn.Identity()
-        self.weigher, self.block = _weigher(spec), block
+        self.weigher, self.block = _fusion(spec), block
         self.is_own_first = is_own_first
 
     def forward(self, arriving: Tensor, own: Tensor, is_coarser: bool) -> Tensor:
         arriving = self.arriving(arriving)
-        pair = self.weigher([_up(arriving) if is_coarser else arriving, self.own(own)])
+        pair = self.weigher([_upsample(arriving) if is_coarser else arriving, self.own(own)])
         return self.block(concatenate(pair[::-1] if self.is_own_first else pair))
 
 
@@ -144,9 +144,10 @@ def _csp_pan(inputs: Sequence[Level], spec: Architecture) -> nn.Module:
 
     def descend(level: Level) -> Merge:
         own = width(level.stride)
-        layers = [yolox_csp(conv, own + level.channels, own, spec.depth)]
-        narrowed = [] if level is inputs[0] else [conv(own, width(level.stride // 2))]
-        return Merge(spec, nn.Sequential(*layers, *narrowed))
+        layers: list[nn.Module] = [yolox_csp(conv, own + level.channels, own, spec.depth)]
+        if level is not inputs[0]:
+            layers.append(conv(own, width(level.stride // 2)))
+        return Merge(spec, nn.Sequential(*layers))
 
     def ascend(stride: int) -> Merge:
         finer = width(stride // 2)
@@ -158,11 +159,12 @@ def _csp_pan(inputs: Sequence[Level], spec: Architecture) -> nn.Module:
     return PathNeck(inputs, spec, width=width, top=top, descend=descend, ascend=ascend)
 
 
-def _five_fpn(inputs: Sequence[Level], spec: Architecture) -> nn.Module:
-    conv = Convs.of(spec)
+def _half_width(spec: Architecture, stride: int) -> int:
+    return spec.channels(stride) // 2
 
-    def width(stride: int) -> int:
-        return spec.channels(stride) // 2
+
+def _five_fpn(inputs: Sequence[Level], spec: Architecture) -> nn.Module:
+    conv, width = Convs.of(spec), partial(_half_width, spec)
 
     def descend(level: Level) -> Merge:
         own = width(level.stride)
@@ -174,10 +176,7 @@ def _five_fpn(inputs: Sequence[Level], spec: Architecture) -> nn.Module:
 
 
 def _five_pan(inputs: Sequence[Level], spec: Architecture) -> nn.Module:
-    conv = Convs.of(spec)
-
-    def width(stride: int) -> int:
-        return spec.channels(stride) // 2
+    conv, width = Convs.of(spec), partial(_half_width, spec)
 
     def descend(level: Level) -> Merge:
         own = width(level.stride)
@@ -212,7 +211,7 @@ class FeaturePyramid(nn.Module):
         self.pyramid = FeaturePyramidNetwork([level.channels for level in inputs], spec.width)
 
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
-        return list(self.pyramid(OrderedDict((str(i), m) for i, m in enumerate(maps))).values())
+        return list(self.pyramid({str(i): m for i, m in enumerate(maps)}).values())
 
 
 class SsdExtras(nn.Module):
@@ -224,15 +223,15 @@ class SsdExtras(nn.Module):
         self.scale = nn.Parameter(torch.full((inputs[0].channels,), 20.0))
         self.top = nn.Sequential(
             nn.MaxPool2d(3, 1, 1),
-            *_rectified(channels, 4 * width, 3, padding=6, dilation=6),
-            *_rectified(4 * width, 4 * width, 1),
+            *_conv_relu(channels, 4 * width, 3, padding=6, dilation=6),
+            *_conv_relu(4 * width, 4 * width, 1),
         )
         self.levels = [*inputs[:-1], Level(4 * width, stride)]
         self.extras = nn.ModuleList()
         for outputs in (2 * width, width, width, width):
             channels, stride = self.levels[-1]
-            narrow = _rectified(channels, outputs // 2, 1)
-            halve = _rectified(outputs // 2, outputs, 3, stride=2)
+            narrow = _conv_relu(channels, outputs // 2, 1)
+            halve = _conv_relu(outputs // 2, outputs, 3, stride=2)
             # Padded apart: oneDNN's bfloat16 gradient is NaN where it pads a map of one cell.
             self.extras.append(nn.Sequential(*narrow, nn.ZeroPad2d(1), *halve))
             self.levels.append(Level(outputs, 2 * stride))
@@ -245,13 +244,13 @@ class SsdExtras(nn.Module):
         return maps
 
 
-def _rectified(inputs: int, outputs: int, kernel: int, **options: Any) -> list[nn.Module]:
+def _conv_relu(inputs: int, outputs: int, kernel: int, **options: Any) -> list[nn.Module]:
     conv = nn.Conv2d(inputs, outputs, kernel, **options)
     nn.init.xavier_uniform_(conv.weight)
     return [conv, nn.ReLU(inplace=True)]
 
 
-def _up(features: Tensor) -> Tensor:
+def _upsample(features: Tensor) -> Tensor:
     return functional.interpolate(features, scale_factor=2.0)
 
 

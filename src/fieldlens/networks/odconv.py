@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fieldlens.networks.attention import channel_means
+from fieldlens.networks.attention import global_average_pool
 
 _SIDE = 3
 _MIN_HIDDEN = 16
@@ -37,7 +37,7 @@ class OdConv(nn.Module):
         batch = len(features)
         # One image has no variance of its own, so it borrows the running statistics.
         self.norm.train(self.training and batch > 1)
-        summary = self.norm(self.squeeze(channel_means(features).flatten(1))).relu()
+        summary = self.norm(self.squeeze(global_average_pool(features).flatten(1))).relu()
         logits = self.gates(summary) / self.temperature
         *gates, choice = logits.split(self.gate_sizes, 1)
         inputs, outputs, positions = (gate.sigmoid() for gate in gates)

@@ -46,7 +46,7 @@ class TimmBackbone(nn.Module):
             load_weights(self.body, weights, name)
         self.has_fixed_size: bool = config.fixed_input_size
         self._side = config.input_size[-1] if self.has_fixed_size else None
-        self._tap(strides)
+        self._select_maps(strides)
         self.normalise: nn.Module = Normalise(config.mean, config.std)
         calls = self._trace()
         pools = any(call.result.shape[2:].numel() == 1 for call in calls)
@@ -76,7 +76,7 @@ class TimmBackbone(nn.Module):
             for (at, is_exact), (_, s) in zip(self._sources, self.levels, strict=True)
         ]
 
-    def _tap(self, strides: Sequence[int]) -> None:
+    def _select_maps(self, strides: Sequence[int]) -> None:
         """Find each stride's map, the last of the nearest stride, and drop all later layers."""
         infos = list(self.body.feature_info)
 

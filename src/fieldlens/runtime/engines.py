@@ -38,15 +38,15 @@ class Ncnn:
     def __init__(self, path: Path, threads: int | None, streams: int) -> None:
         import ncnn
 
-        self._ncnn, self._net, notes = ncnn, ncnn.Net(), path.with_suffix(".json")
+        self._ncnn, self._net, info_file = ncnn, ncnn.Net(), path.with_suffix(".json")
         options = self._net.opt
         options.num_threads = 1 if streams > 1 else threads or options.num_threads
         # Arm would take float16, and so run another model than the one that was scored.
         options.use_fp16_packed = options.use_fp16_storage = options.use_fp16_arithmetic = False
-        is_whole = notes.is_file() and not self._net.load_param(str(path))
-        if not is_whole or self._net.load_model(str(weights_file(path))):
+        has_graph = info_file.is_file() and self._net.load_param(str(path)) == 0
+        if not has_graph or self._net.load_model(str(weights_file(path))) != 0:
             raise InputError(f"{path}: not an ncnn model that fieldlens wrote, or a damaged one")
-        self.metadata: Mapping[str, str] = {METADATA_KEY: notes.read_text("utf-8")}
+        self.metadata: Mapping[str, str] = {METADATA_KEY: info_file.read_text("utf-8")}
 
     def __call__(self, batch: NDArray[Any]) -> Sequence[Floats]:
         mat, (height, width) = self._ncnn.Mat, batch.shape[1:3]
@@ -65,10 +65,12 @@ def engines_for(path: Path, device: str) -> list[str]:
     if kind not in PROVIDERS or (colon and (kind == "cpu" or not index.isdigit())):
         raise InputError(f"unknown device {device!r}; choose from cpu, cuda[:N], tensorrt[:N]")
     able = {".xml": ["openvino"], ".param": ["ncnn"]}.get(path.suffix, ["openvino", "onnxruntime"])
-    if device != "cpu" and "onnxruntime" not in able:
-        raise InputError(f"{path}: runs only on a CPU")
-    able = able if device == "cpu" else ["onnxruntime"]
-    if not (present := [engine for engine in able if find_spec(engine)]):
+    if device != "cpu":
+        if "onnxruntime" not in able:
+            raise InputError(f"{path}: runs only on a CPU")
+        able = ["onnxruntime"]
+    present = [engine for engine in able if find_spec(engine)]
+    if not present:
         package = able[0] if device == "cpu" else "onnxruntime-gpu"
         raise InputError(f"{path}: needs an engine for {device}; run: pip install {package}")
     return present
@@ -84,9 +86,11 @@ def open_engine(
             f"no engine {engine!r} is installed for this model on {device}; "
             f"choose from {', '.join(present)}"
         )
-    if (engine := engine or present[0]) == "onnxruntime":
+    engine = engine or present[0]
+    if engine == "onnxruntime":
         return OnnxRuntime(import_onnxruntime(), path, threads, streams, device)
-    return (OpenVino if engine == "openvino" else Ncnn)(path, threads, streams)
+    engine_class = OpenVino if engine == "openvino" else Ncnn
+    return engine_class(path, threads, streams)
 
 
 def import_onnxruntime() -> Any:

@@ -1,4 +1,4 @@
-"""ONNX Runtime: the engine for NVIDIA's cards, and for CPUs that OpenVINO does not serve."""
+"""ONNX Runtime: the engine for NVIDIA's GPUs, and for CPUs that OpenVINO does not serve."""
 
 import hashlib
 import sys
@@ -57,7 +57,7 @@ class OnnxRuntime:
         except Exception as error:
             if self._device == "cpu":
                 raise
-            # A card that the build has no kernels for, or a missing cuDNN, shows only now.
+            # A GPU that the build has no kernels for, or a missing cuDNN, shows only now.
             raise OSError(f"device {self._device} failed: {_one_line(error)}") from error
 
 
@@ -96,15 +96,15 @@ def _gpu_session(onnxruntime: Any, path: Path, options: Any, device: str) -> Any
 
 def _gpu_providers(device: str, content: bytes) -> list[tuple[str, dict[str, Any]]]:
     kind, _, index = device.partition(":")
-    card = {"device_id": index} if index else {}
+    gpu = {"device_id": index} if index else {}
     if kind == "cuda":
-        return [(PROVIDERS["cuda"], card)]
+        return [(PROVIDERS["cuda"], gpu)]
     # Building takes minutes. The provider's own cache cannot tell a retrained model from the last.
     cache = Path.home() / ".cache/fieldlens/tensorrt" / hashlib.sha256(content).hexdigest()[:16]
     cache.mkdir(parents=True, exist_ok=True)
     caching = {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(cache)}
     # CUDA takes the layers that TensorRT lacks.
-    return [(PROVIDERS["tensorrt"], card | caching), (PROVIDERS["cuda"], card)]
+    return [(PROVIDERS["tensorrt"], gpu | caching), (PROVIDERS["cuda"], gpu)]
 
 
 def _one_line(error: Exception) -> str:

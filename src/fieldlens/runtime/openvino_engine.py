@@ -15,7 +15,7 @@ from fieldlens.core.arrays import Floats
 from fieldlens.core.errors import InputError, is_out_of_memory
 from fieldlens.runtime.model_file import METADATA_KEY, ModelInfo, weights_file
 
-_CALLS_BEFORE_FITTING, _MOST_FITTED = 32, 4
+_CALLS_BEFORE_STATIC, _MAX_STATIC_SHAPES = 32, 4
 
 Shape = tuple[int, ...]
 
@@ -37,8 +37,8 @@ class OpenVino:
                 raise
             kind = "OpenVINO" if path.suffix == ".xml" else "ONNX"
             raise InputError(f"{path}: not an {kind} model, or a damaged one") from None
-        has_notes = graph.has_rt_info("framework")
-        self.metadata: Mapping[str, str] = graph.get_rt_info("framework").value if has_notes else {}
+        has_info = graph.has_rt_info("framework")
+        self.metadata: Mapping[str, str] = graph.get_rt_info("framework").value if has_info else {}
         ours = self.metadata.get(METADATA_KEY)
         is_int8 = any(node.get_type_name() == "FakeQuantize" for node in graph.get_ops())
         allows_bf16 = ours and not is_int8 and not ModelInfo.from_json(ours, path).needs_float32
@@ -53,29 +53,30 @@ class OpenVino:
             "ENABLE_CPU_PINNING": False,
         }
         self._compile = partial(core.compile_model, device_name="CPU", config=config)
-        self._general = _Compiled(partial(self._compile, graph))
+        self._dynamic = _Compiled(partial(self._compile, graph))
         self._graph = graph if is_int8 and graph.is_dynamic() else None
-        self._fitted: dict[Shape, _Compiled] = {}
+        self._static: dict[Shape, _Compiled] = {}
         self._calls, self._lock = Counter[Shape](), threading.Lock()
         # The bindings set up NumPy on the first array, and deadlock if two threads race to it.
         openvino.Tensor(np.zeros(1, np.uint8), shared_memory=True)
 
     def __call__(self, batch: NDArray[Any]) -> Sequence[Floats]:
-        if self._graph and batch.shape not in self._fitted:
+        if self._graph and batch.shape not in self._static:
             self._count(batch.shape, self._graph)
-        return self._fitted.get(batch.shape, self._general)(batch)
+        return self._static.get(batch.shape, self._dynamic)(batch)
 
     def _count(self, shape: Shape, graph: Any) -> None:
         with self._lock:
             self._calls[shape] += 1
-            if self._calls[shape] == _CALLS_BEFORE_FITTING and len(self._fitted) < _MOST_FITTED:
-                self._fitted[shape] = self._general
+            has_room = len(self._static) < _MAX_STATIC_SHAPES
+            if self._calls[shape] == _CALLS_BEFORE_STATIC and has_room:
+                self._static[shape] = self._dynamic
                 # On a thread of its own, since a robot cannot wait for one slow frame.
-                threading.Thread(target=self._fit, args=(graph.clone(), shape)).start()
+                threading.Thread(target=self._compile_static, args=(graph.clone(), shape)).start()
 
-    def _fit(self, graph: Any, shape: Shape) -> None:
+    def _compile_static(self, graph: Any, shape: Shape) -> None:
         graph.reshape(list(shape))
-        self._fitted[shape] = _Compiled(partial(self._compile, graph))
+        self._static[shape] = _Compiled(partial(self._compile, graph))
 
 
 class _Compiled:

@@ -1,8 +1,8 @@
 """Run any detector tile by tile, and give each object once and whole.
 
 Two tiles saw the same object when their boxes agree inside the strip that both cover. Such
-sightings are linked, one to one. An object is then its best uncut sighting or, where every tile
-cut it, the union of the pieces.
+detections are matched, one to one. An object is then its best untruncated detection or, where
+every tile truncated it, the union of their boxes.
 """
 
 from collections.abc import Sequence
@@ -32,18 +32,18 @@ def detect_in_tiles(detector: Detector, image: Pixels, tiles: Sequence[Window]) 
     windows = as_boxes(tiles)
     found = Detections.join(parts)
     tile_of = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-    is_cut = _touches_seam(found.xyxy, windows[tile_of], size_of(image))
-    links, is_refuted = _compare_neighbours(found, windows, tile_of, is_cut, size_of(image))
+    is_truncated = _touches_seam(found.xyxy, windows[tile_of], size_of(image))
+    links, is_refuted = _compare_neighbours(found, windows, tile_of, is_truncated, size_of(image))
     objects = _group(links, tile_of)
 
-    ranked = np.lexsort((-found.scores, is_cut, objects))
+    ranked = np.lexsort((-found.scores, is_truncated, objects))
     leaders = ranked[np.diff(objects[ranked], prepend=-1) > 0]
     unions = found.xyxy.copy()
     np.minimum.at(unions[:, :2], objects, found.xyxy[:, :2])
     np.maximum.at(unions[:, 2:], objects, found.xyxy[:, 2:])
-    whole = found.with_boxes(np.where(is_cut[:, None], unions[objects], found.xyxy))
-    is_stray = is_refuted & (np.bincount(objects, ~is_refuted, len(found))[objects] == 0)
-    return whole[leaders[~is_stray[leaders]]].best_first()
+    whole = found.with_boxes(np.where(is_truncated[:, None], unions[objects], found.xyxy))
+    is_confirmed = np.isin(objects, objects[~is_refuted])
+    return whole[leaders[is_confirmed[leaders]]].best_first()
 
 
 def _touches_seam(boxes: Boxes, windows: Boxes, size: Size) -> Flags:
@@ -53,11 +53,11 @@ def _touches_seam(boxes: Boxes, windows: Boxes, size: Size) -> Flags:
 
 
 def _compare_neighbours(
-    found: Detections, windows: Boxes, tile_of: Indices, is_cut: Flags, size: Size
+    found: Detections, windows: Boxes, tile_of: Indices, is_truncated: Flags, size: Size
 ) -> tuple[list[tuple[float, int, int]], Flags]:
-    """Candidate links as (strength, sighting, sighting), and which sightings are refuted.
+    """Candidate links as (strength, detection, detection), and which detections are refuted.
 
-    A cut sighting is refuted by a neighbour that sees all around it: unless the neighbour
+    A truncated detection is refuted by a neighbour that sees all around it: unless the neighbour
     confirms it, it is a sliver of something else.
     """
     members = np.split(np.arange(len(found)), np.searchsorted(tile_of, range(1, len(windows))))
@@ -71,7 +71,7 @@ def _compare_neighbours(
             boxes = found.xyxy[members[own]]
             inside = clip(boxes, strip)
             is_clear = ~_touches_seam(boxes, windows[[other]], size)
-            is_refuted[members[own]] |= is_cut[members[own]] & is_clear
+            is_refuted[members[own]] |= is_truncated[members[own]] & is_clear
             seen.append((members[own][area(inside) > 0], inside[area(inside) > 0]))
         (ours, our_boxes), (theirs, their_boxes) = seen
         pairs = overlapping_pairs(our_boxes, their_boxes, _SAME_OBJECT_IOU)
@@ -85,13 +85,13 @@ def _compare_neighbours(
 
 
 def _group(links: list[tuple[float, int, int]], tile_of: Indices) -> Indices:
-    """Label each sighting with one sighting of its object. No object is twice in one tile."""
+    """Label each detection with one detection of its object. No object is twice in one tile."""
     label = list(range(len(tile_of)))
-    groups = [{tile: sighting} for sighting, tile in enumerate(tile_of.tolist())]
+    groups = [{tile: detection} for detection, tile in enumerate(tile_of.tolist())]
     for _, first, second in sorted(links, reverse=True):
         kept, merged = label[first], label[second]
         if groups[kept].keys().isdisjoint(groups[merged]):
             groups[kept].update(groups[merged])
-            for sighting in groups[merged].values():
-                label[sighting] = kept
+            for detection in groups[merged].values():
+                label[detection] = kept
     return np.array(label, np.int64)
