@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from fieldlens import InputError
 from fieldlens.datasets.duplicates.names import likely_sources, sure_sources
-from fieldlens.datasets.holdout import hold_out, require_spare_image
-from fieldlens.datasets.splits import deal
+from fieldlens.datasets.splits import deal, hold_out, require_spare_image
 
 
 @pytest.mark.parametrize(
@@ -135,7 +134,7 @@ def test_one_stray_photo_does_not_stand_for_a_tenth(tmp_path):
 def test_the_hold_out_is_near_a_tenth_whatever_the_sizes_of_the_sources(sizes):
     groups = [g.tolist() for g in np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])]
     samples = [sample([0, 0, 9, 9], path=f"{n}.jpg") for n in range(sum(sizes))]
-    with mock.patch("fieldlens.datasets.holdout.source_groups", return_value=groups):
+    with mock.patch("fieldlens.datasets.splits.source_groups", return_value=groups):
         train, val, _ = hold_out(samples, 0.1, at_most=100)
     assert len(train) + len(val) == len(samples)
     assert 0.04 <= len(val) / len(samples) <= 0.3
@@ -150,7 +149,7 @@ def test_whatever_is_not_refused_gets_objects_to_score_and_learns_every_class(la
     except InputError:
         reject()
     one_source = [list(range(len(labels)))]
-    with mock.patch("fieldlens.datasets.holdout.source_groups", return_value=one_source):
+    with mock.patch("fieldlens.datasets.splits.source_groups", return_value=one_source):
         train, val, _ = hold_out(samples, 0.1, at_most=100)
     assert any(len(one.objects) for one in val)
     assert {n for one in train for n in one.objects.class_ids} == {n for ids in labels for n in ids}

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from fieldlens.datasets import Dataset
-from fieldlens.datasets.leaks import leak_warning
+from fieldlens.datasets.duplicates import leak_warning
 from fieldlens.datasets.problems import by_kind, summary
 from fieldlens.evaluation import Evaluation
 from fieldlens.evaluation.scores import COLUMNS, HEADLINE, format_metric
@@ -66,7 +66,9 @@ def print_weed_evaluation(evaluation: WeedEvaluation) -> None:
         print(leak_warning(evaluation.leaking, evaluation.images))
 
     def cell(key: str, value: float | None) -> str:
-        return "-" if value is None else f"{value:.1f}" if key == "milliseconds" else f"{value:.4f}"
+        if value is None:
+            return "-"
+        return f"{value:.1f}" if key == "milliseconds" else f"{value:.4f}"
 
     print_table(
         ["method", *WEED_COLUMNS.values()],

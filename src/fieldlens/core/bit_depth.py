@@ -40,10 +40,9 @@ def needs_gdal(image: Image.Image) -> bool:
     """For deep TIFFs as GIS programs save them: OpenCV garbles planes, and lacks some codecs."""
     if not isinstance(image, TiffImageFile):
         return False
-    is_planar = (
-        image.mode.startswith("RGB") and image.tag_v2.get(Base.PlanarConfiguration) == _PLANAR
-    )
-    return is_planar or image.info["compression"] not in _OPENCV_COMPRESSIONS
+    is_planar = image.tag_v2.get(Base.PlanarConfiguration) == _PLANAR
+    lacks_codec = image.info["compression"] not in _OPENCV_COMPRESSIONS
+    return lacks_codec or (is_planar and image.mode.startswith("RGB"))
 
 
 def decode_with_opencv(content: bytes) -> Pixels:

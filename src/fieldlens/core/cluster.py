@@ -62,7 +62,7 @@ def connect(address: str) -> Iterator[Cluster]:
     was_connected = ray.is_initialized()
     try:
         if not was_connected:
-            _knock(address, ray)
+            _check_reachable(address, ray)
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(f"{address}: cannot join a Ray cluster there ({error})") from None
@@ -73,7 +73,7 @@ def connect(address: str) -> Iterator[Cluster]:
             ray.shutdown()
 
 
-def _knock(address: str, ray: Any) -> None:
+def _check_reachable(address: str, ray: Any) -> None:
     """Ray would try a wrong address for many minutes."""
     place = urlsplit(address if "://" in address else f"//{address}")
     if place.port:

@@ -1,4 +1,4 @@
-"""Keep the pictures, masks, maps and videos that earlier jobs drew out of a search for photos."""
+"""The files that earlier jobs wrote, which a search for photos or labels must not take."""
 
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -7,7 +7,7 @@ from pathlib import Path
 from fieldlens.core.manifest import Manifest
 from fieldlens.core.manifest_migration import unlisted_files
 
-_DRAWING_COMMANDS = "detect", "weeds", "count", "explain"
+_COMMANDS = "detect", "weeds", "count", "explain"
 _SUFFIXES = ".jpg", ".png", ".tif", ".mp4"
 
 
@@ -18,17 +18,18 @@ def without_drawn(paths: Iterable[Path], root: Path) -> Iterator[Path]:
     def drawn_at_or_above(folder: Path) -> frozenset[Path]:
         is_top = folder in (root, folder.parent)
         above = frozenset() if is_top else drawn_at_or_above(folder.parent)
-        here = set(_drawn_in(folder))
+        here = {path for path in written_by_jobs(folder) if path.suffix in _SUFFIXES}
         return above | here if here else above
 
     return (path for path in paths if path not in drawn_at_or_above(path.parent))
 
 
-def _drawn_in(folder: Path) -> Iterator[Path]:
-    for command in _DRAWING_COMMANDS:
+def written_by_jobs(folder: Path) -> Iterator[Path]:
+    """Less those that someone has edited since."""
+    for command in _COMMANDS:
         manifest = Manifest(folder, command)
         if manifest.path.exists():
             names = [name for name in manifest.files if manifest.seems_unchanged(name)]
         else:
             names = unlisted_files(folder, command)
-        yield from (folder / name for name in names if name.endswith(_SUFFIXES))
+        yield from (folder / name for name in names)

@@ -5,8 +5,6 @@ import hashlib
 import logging
 import math
 import os
-import shutil
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import takewhile
@@ -131,24 +129,6 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
-
-
-@contextmanager
-def filling(folder: Path) -> Iterator[Path]:
-    """Give a draft of a new folder. Its content appears once whole, and replaces nothing."""
-    if folder.is_file() or any(folder.glob("[!.]*")):
-        raise InputError(f"{folder}: holds files; choose a new or empty --out")
-    is_new = not folder.exists()
-    make_folder(folder)
-    draft = Path(tempfile.mkdtemp(".part", ".", folder))
-    try:
-        yield draft
-        for path in draft.iterdir():
-            path.rename(folder / path.name)
-    finally:
-        shutil.rmtree(draft)
-        if is_new and not any(folder.iterdir()):
-            folder.rmdir()
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:

@@ -19,23 +19,11 @@ from fieldlens.core.errors import InputError, is_out_of_memory, needs_extra
 from fieldlens.core.files import PathLike
 from fieldlens.core.jpeg import REDUCTIONS, decode_jpeg
 
-IMAGE_SUFFIXES = frozenset(
-    (
-        ".jpg",
-        ".jpeg",
-        ".jfif",
-        ".mpo",
-        ".png",
-        ".bmp",
-        ".tif",
-        ".tiff",
-        ".webp",
-        ".avif",
-        ".heic",
-        ".heif",
-        ".hif",
-    )
-)
+IMAGE_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jfif", ".mpo"),
+    *(".png", ".bmp", ".tif", ".tiff", ".webp", ".avif"),
+    *(".heic", ".heif", ".hif"),
+}
 _HEIF_BRANDS = b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1"
 
 # EXIF orientation -> what turns the stored picture upright: (transpose, then mirror x, mirror y).
@@ -51,7 +39,8 @@ _TURNS = {
 _NO_TURN = (False, False, False)
 
 # Pillow warns at its limit and refuses twice that, which by default 200-megapixel phones pass.
-Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, 105_000_000)
+if Image.MAX_IMAGE_PIXELS:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, 105_000_000)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
@@ -224,12 +213,12 @@ def _upright_rgb(image: Image.Image) -> Pixels:
 
 
 def _array_as_rgb(array: Pixels, bgr: bool) -> Pixels:
-    channels = 1 if array.ndim == 2 else array.shape[-1] if array.ndim == 3 else 0
-    if array.dtype != np.uint8 or channels not in (1, 3, 4) or not array.size:
+    channels = array.shape[2:] if array.ndim != 2 else (1,)
+    if array.dtype != np.uint8 or channels not in ((1,), (3,), (4,)) or not array.size:
         raise InputError(
             f"an image array must be uint8 of shape (height, width, 3), "
             f"not {array.dtype} of shape {array.shape}"
         )
-    if channels == 1:
+    if channels == (1,):
         return cv2.cvtColor(array, cv2.COLOR_GRAY2RGB)
     return cv2.cvtColor(array, cv2.COLOR_BGR2RGB) if bgr else array[:, :, :3]

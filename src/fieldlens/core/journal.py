@@ -1,4 +1,4 @@
-"""Finished pieces of a long job, kept until it ends, so that a stopped one resumes."""
+"""Finished parts of a long job, kept until it ends, so that a stopped one resumes."""
 
 import json
 import logging
@@ -24,7 +24,7 @@ class Journal:
 
     def get(self, key: str) -> Any:
         row = self._database.execute("SELECT value FROM done WHERE key = ?", [key]).fetchone()
-        return row and json.loads(row[0])
+        return json.loads(row[0]) if row else None
 
     def put(self, key: str, value: object) -> None:
         self._database.execute("REPLACE INTO done VALUES (?, ?)", [key, json.dumps(value)])
@@ -33,7 +33,8 @@ class Journal:
 def key_of(path: Path, *parts: object) -> str:
     """Changes with the file, whose earlier results are then not used."""
     stat = path.stat() if path.exists() else None
-    return json.dumps([str(path), stat and (stat.st_size, stat.st_mtime_ns), *parts])
+    version = (stat.st_size, stat.st_mtime_ns) if stat else None
+    return json.dumps([str(path), version, *parts])
 
 
 @contextmanager

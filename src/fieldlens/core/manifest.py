@@ -80,9 +80,8 @@ class Manifest:
 
     def _read(self) -> None:
         header, *lines = self.path.read_bytes().split(b"\n")
-        self.is_complete = parse_versioned(header, FORMAT_VERSION, self.path)[0].get(
-            "complete", False
-        )
+        content, _ = parse_versioned(header, FORMAT_VERSION, self.path)
+        self.is_complete = content.get("complete", False)
         for line in lines:
             with suppress(ValueError, TypeError):  # a full disk can cut the last line short
                 name, size, digest = json.loads(line)

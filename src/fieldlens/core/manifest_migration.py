@@ -93,8 +93,10 @@ def _masks(folder: Path) -> list[Path]:
     """All since the first image's, provided that this has the weed cover which the table gives."""
     with (folder / "cover.csv").open(encoding="utf-8-sig", errors="replace", newline="") as file:
         row = next(csv.DictReader(file), None)
-    first = row and (folder / "masks" / row["image"]).with_suffix(".png")
-    if not (row and first and first.is_file()):
+    if not row:
+        return []
+    first = (folder / "masks" / row["image"]).with_suffix(".png")
+    if not first.is_file():
         return []
     mask = cv2.imdecode(np.fromfile(first, np.uint8), cv2.IMREAD_UNCHANGED)
     if mask is None or str(round(float(np.mean(mask == _WEED)), 6)) != row["weed_cover"]:

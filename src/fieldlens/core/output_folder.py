@@ -8,10 +8,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import TracebackType
 
+from filelock import FileLock, Timeout
+
 from fieldlens.core import journal
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike, make_folder, walk_files, write_atomically
-from fieldlens.core.lock import locked
 from fieldlens.core.manifest import GROWING, Checksum, Manifest
 from fieldlens.core.manifest_migration import unlisted_files
 
@@ -254,3 +255,30 @@ def _parents(name: str) -> list[str]:
     """The folders that a name lies in, the innermost first."""
     parts = name.split("/")
     return ["/".join(parts[:depth]) for depth in range(len(parts) - 1, 0, -1)]
+
+
+@contextmanager
+def locked(lock_file: Path, subject: Path) -> Iterator[None]:
+    """A lock against other jobs, which the system frees if its holder is killed.
+
+    Its file goes afterwards, and so do the folders made for it if they are still empty.
+    """
+    made = [folder for folder in lock_file.parents if not folder.exists()]
+    make_folder(lock_file.parent)
+    lock = FileLock(lock_file)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"{subject}: another job is writing here") from None
+    try:
+        yield
+    finally:
+        # Windows removes no open file. Elsewhere, once released it may be the next job's.
+        if os.name == "nt":
+            lock.release()
+        with suppress(OSError):
+            lock_file.unlink()
+        lock.release()
+        with suppress(OSError):
+            for folder in made:
+                folder.rmdir()

@@ -20,14 +20,14 @@ _PIXEL_SCALE, _TRANSFORMATION, _GEO_KEY_DIRECTORY = 33550, 34264, 34735
 def capture_time(photo: PhotoFile) -> str | None:
     """ISO 8601, with a time zone if the camera gave one."""
     tags = photo.tags(IFD.Exif)
-    moment, fraction, zone = (
+    stamp, fraction, zone = (
         _text(tags.get(tag))
         for tag in (Base.DateTimeOriginal, Base.SubsecTimeOriginal, Base.OffsetTimeOriginal)
     )
     zone = zone.strip(": ")  # an unknown one is written as blanks around a colon
-    form = "%Y:%m:%d %H:%M:%S.%f%z" if zone else "%Y:%m:%d %H:%M:%S.%f"
+    pattern = "%Y:%m:%d %H:%M:%S.%f%z" if zone else "%Y:%m:%d %H:%M:%S.%f"
     try:
-        taken = datetime.strptime(f"{moment}.{fraction[:6] or 0}{zone}", form)
+        taken = datetime.strptime(f"{stamp}.{fraction[:6] or 0}{zone}", pattern)
     except ValueError:
         return None
     return taken.isoformat("T", "milliseconds")

@@ -119,10 +119,7 @@ def _stated_name(member: zipfile.ZipInfo) -> str | None:
 
 def _safe_path(name: str, archive: Path) -> PurePosixPath:
     path = PurePosixPath(name.replace("\\", "/"))
-    if (
-        path.is_absolute()
-        or ".." in path.parts
-        or any(re.match("[a-zA-Z]:", p) for p in path.parts)
-    ):
+    has_drive = any(re.match("[a-zA-Z]:", part) for part in path.parts)
+    if path.is_absolute() or has_drive or ".." in path.parts:
         raise InputError(f"{archive}: {name!r} would lie outside the archive's folder")
     return path

@@ -19,7 +19,13 @@ from fieldlens.datasets.layout import find_layout
 from fieldlens.datasets.reader import read_dataset
 from fieldlens.datasets.splits import deal
 from fieldlens.datasets.training_data import with_validation
-from fieldlens.datasets.writer import LABEL_FORMATS, check_format, write_labels, write_text
+from fieldlens.datasets.writer import (
+    LABEL_FORMATS,
+    check_format,
+    write_labels,
+    write_lines,
+    write_text,
+)
 
 log = logging.getLogger(__name__)
 
@@ -84,19 +90,16 @@ def resplit(dataset: Dataset, shares: dict[str, float], seed: int) -> Dataset:
 
 def _write_trainable(dataset: Dataset, label_format: str, folder: Path) -> Dataset:
     """Ultralytics trains on no data that lacks a val split. Gives the data set as it is written."""
-
-    def lacks_val() -> bool:
-        return label_format == "yolo" and bool(dataset.split("train")) and not dataset.split("val")
-
-    if lacks_val():
+    if label_format == "yolo" and dataset.split("train") and not dataset.split("val"):
         try:
             dataset = with_validation(dataset)
         except InputError as error:
             log.warning("no image can be held out, so `val` names the training images: %s", error)
+            write_dataset(dataset, label_format, folder)
+            folders = _yolo_folders(dataset)
+            write_data_yaml(folder, folders | {"val": folders["train"]}, dataset.names)
+            return dataset
     write_dataset(dataset, label_format, folder)
-    if lacks_val():
-        folders = _yolo_folders(dataset)
-        write_data_yaml(folder, folders | {"val": folders["train"]}, dataset.names)
     return dataset
 
 
@@ -114,20 +117,20 @@ def write_dataset(dataset: Dataset, label_format: str, folder: Path) -> None:
             shutil.copyfile(sample.path, copy.path)
             advance(done / len(copies), "")
 
-    present = [name for name in SPLITS if any(copy.split == name for copy in copies)]
-    for name in present:
+    for name in SPLITS:
         part = Dataset(dataset.names, tuple(copy for copy in copies if copy.split == name))
+        if not part.samples:
+            continue
         if label_format == "coco":
             write_text(folder / labels / f"instances_{name}.json", coco.format_dataset(part))
         else:
             write_labels(part, label_format, folder / labels.format(split=name))
         if label_format == "voc":
-            stems = "".join(f"{copy.path.stem}\n" for copy in part.samples)
-            write_text(folder / f"ImageSets/Main/{name}.txt", stems)
+            write_lines(folder / f"ImageSets/Main/{name}.txt", (s.path.stem for s in part.samples))
     if label_format == "yolo":
         write_data_yaml(folder, _yolo_folders(dataset), dataset.names)
     elif label_format != "coco":
-        write_text(folder / "classes.txt", "".join(f"{name}\n" for name in dataset.names))
+        write_lines(folder / "classes.txt", dataset.names)
 
 
 def _yolo_folders(dataset: Dataset) -> dict[str, str]:

@@ -9,8 +9,7 @@ from typing import Any
 
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import read_text
-from fieldlens.datasets.paths import resolved_above_layout
-from fieldlens.datasets.split_names import split_named
+from fieldlens.datasets.paths import resolved_above_layout, split_named
 
 log = logging.getLogger(__name__)
 
@@ -57,14 +56,13 @@ class DataYaml:
             if path.stem.lower() in _USUAL_STEMS:
                 usual.setdefault(path.parent, path)
         found = []
-        for path in (path for path in paths if usual.get(path.parent, path) == path):
-            if path.parent in usual:
-                if "names" in read_text(path):
-                    found.append(DataYaml(path))
-                continue
-            with suppress(InputError):
-                if "names" in read_text(path) and (one := DataYaml(path)).training_paths():
-                    found.append(one)
+        for path in paths:
+            if path.parent not in usual:
+                with suppress(InputError):
+                    if "names" in read_text(path) and (one := DataYaml(path)).training_paths():
+                        found.append(one)
+            elif usual[path.parent] == path and "names" in read_text(path):
+                found.append(DataYaml(path))
         return found
 
     def covers(self, image_folder: Path) -> bool:
@@ -92,8 +90,9 @@ class DataYaml:
         folder, base = self.path.parent, self._base()
         splits: dict[str, list[Path]] = {}
         for key in self._content:
-            for entry in self._paths(key) if (split := split_named(key)) else ():
-                assert split
+            if not (split := split_named(key)):
+                continue
+            for entry in self._paths(key):
                 found = _locate(entry, base, folder)
                 # Shortened, `holdout/images` would mean the training images.
                 if found and (split == "train" or not self._is_stray(entry, found)):

@@ -1,7 +1,7 @@
 """The one type that every label format is read into and written from."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fieldlens.core.arrays import Indices, Size
+from fieldlens.core.arrays import Size
 from fieldlens.core.detections import Detections
 from fieldlens.core.files import fingerprint
 from fieldlens.datasets.problems import Problem
@@ -32,10 +32,17 @@ class Sample:
     def fingerprint(self) -> str:
         return fingerprint(self.path)
 
+    def rows(self) -> Iterator[tuple[list[float], int, bool, bool]]:
+        """Each object's box and class id, and whether it is difficult, and a crowd."""
+        objects = self.objects
+        columns = objects.xyxy, objects.class_ids, objects.is_difficult, objects.is_crowd
+        return zip(*(column.tolist() for column in columns), strict=True)
+
     def without_crowds(self) -> "Sample":
         return replace(self, objects=self.objects.without_crowds())
 
-    def with_classes(self, class_ids: Indices) -> "Sample":
+    def renumbered(self, new_ids: Sequence[int]) -> "Sample":
+        class_ids = np.array(new_ids, np.int64)[self.objects.class_ids]
         return replace(self, objects=replace(self.objects, class_ids=class_ids))
 
 
@@ -58,9 +65,7 @@ class Dataset:
 
     def counts(self) -> dict[str, Any]:
         """Of images, of boxes, and of boxes by class."""
-        found = Counter(
-            number for sample in self.samples for number in sample.objects.class_ids.tolist()
-        )
+        found = count_classes(self.samples)
         classes = {name: found[number] for number, name in enumerate(self.names)}
         return {"images": len(self.samples), "boxes": found.total(), "classes": classes}
 
@@ -69,14 +74,17 @@ class Dataset:
         return {name: Dataset(self.names, part).counts() for name, part in parts.items() if part}
 
     def as_one_class(self, name: str) -> "Dataset":
-        samples = (sample.with_classes(0 * sample.objects.class_ids) for sample in self.samples)
-        return replace(self, names=(name,), samples=tuple(samples))
+        return self._with_classes([name], [0] * len(self.names))
 
     def renumbered(self, first_names: Sequence[str]) -> "Dataset":
         """The same data with `first_names` as its first classes, followed by any others."""
         names = list(dict.fromkeys([*first_names, *self.names]))
-        new_ids = np.array([names.index(name) for name in self.names], np.int64)
-        samples = (
-            sample.with_classes(new_ids[sample.objects.class_ids]) for sample in self.samples
-        )
-        return replace(self, names=tuple(names), samples=tuple(samples))
+        return self._with_classes(names, [names.index(name) for name in self.names])
+
+    def _with_classes(self, names: Sequence[str], new_ids: Sequence[int]) -> "Dataset":
+        samples = tuple(sample.renumbered(new_ids) for sample in self.samples)
+        return replace(self, names=tuple(names), samples=samples)
+
+
+def count_classes(samples: Iterable[Sample]) -> Counter[int]:
+    return Counter(number for sample in samples for number in sample.objects.class_ids.tolist())

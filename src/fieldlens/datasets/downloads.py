@@ -51,7 +51,7 @@ PUBLIC_SETS = {
 
 
 def fetch(name: str, out: PathLike, *, mirror: str = GITHUB) -> Dataset:
-    """Write the set to `out` in YOLO form, split 8:1:1. `mirror` stands in for github.com."""
+    """Write the set to `out` in YOLO format, split 8:1:1. `mirror` stands in for github.com."""
     if name not in PUBLIC_SETS:
         raise InputError(f"no data set {name!r}; choose from {', '.join(PUBLIC_SETS)}")
     if not mirror.startswith(("http://", "https://")):
@@ -71,8 +71,8 @@ def fetch(name: str, out: PathLike, *, mirror: str = GITHUB) -> Dataset:
             (roots[0] / "labels" / f"{image.stem}.txt").touch()
         dataset = resplit(read_dataset(roots[0]), {"train": 8, "val": 1, "test": 1}, seed=0)
         write_dataset(dataset, "yolo", folder)
-        write_text(folder / "CREDIT.txt", credit := _credit(source))
-    log.info(credit.strip())
+        write_text(folder / "CREDIT.txt", _credit(source))
+    log.info(_credit(source).strip())
     return replace(read_dataset(out), problems=dataset.problems)
 
 
@@ -97,12 +97,10 @@ def _download(url: str, path: Path) -> None:
             progress_bar("downloading") as advance,
         ):
             total = int(response.headers.get("Content-Length") or 0)
-            while max(total, file.tell()) <= MAX_DOWNLOAD_BYTES and (
-                block := response.read(1 << 20)
-            ):
-                file.write(block)
+            while max(total, file.tell()) <= MAX_DOWNLOAD_BYTES:
+                if not file.write(response.read(1 << 20)):
+                    return
                 advance(file.tell() / total if total else 0, f"{file.tell() / 1e6:.0f} MB")
-            if max(total, file.tell()) > MAX_DOWNLOAD_BYTES:
-                raise InputError(f"{url}: is over {MAX_DOWNLOAD_BYTES >> 30} GB")
+            raise InputError(f"{url}: is over {MAX_DOWNLOAD_BYTES >> 30} GB")
     except (OSError, http.client.HTTPException) as error:
         raise InputError(f"cannot download {url} ({error}); try again, or give --mirror") from None

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
-from typing import Any, NamedTuple
+from typing import Any
 
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import shared_depth
@@ -15,14 +15,21 @@ from fieldlens.core.images import IMAGE_SUFFIXES
 from fieldlens.datasets.archives import scratch_folder
 from fieldlens.datasets.formats import coco, cvat, label_studio, labelme, table
 from fieldlens.datasets.formats.documents import head_of, is_blank, read_json
-from fieldlens.datasets.formats.marks import Entry, Index, Marks
-from fieldlens.datasets.paths import LABEL_FOLDER, as_uploaded, folded, upload_named
+from fieldlens.datasets.formats.labels import Entry, Index, Labels
+from fieldlens.datasets.paths import (
+    as_uploaded,
+    first_split,
+    folded,
+    home_of,
+    split_named,
+    split_of_file,
+    upload_named,
+)
 from fieldlens.datasets.problems import Problem
-from fieldlens.datasets.split_names import first_split, split_named, split_of_file
 
 INDEX_SUFFIXES = ".json", ".xml", ".csv"
 
-_TELLTALES = {
+_SIGNATURES = {
     ".json": re.compile(
         rb'"(annotations?|annotation_id|images|categories|licenses|shapes|imageData)"'
     ),
@@ -32,24 +39,14 @@ _NAMED_AS_LABELS = re.compile(r"annotation|label|instances|coco|boxes", re.IGNOR
 _OPENING_BYTES = 1024
 
 
-class Listing(NamedTuple):
-    """What an index says of one image."""
-
-    file: Path
-    format: str
-    marks: Marks | None
-
-
 @dataclass
 class Indexes:
     """All that the indexes under `root` say about `images`."""
 
     root: Path
     images: Sequence[Path]
-    listings: dict[Path, Listing] = field(default_factory=dict)
-    """The first of each image."""
-    repeats: dict[Path, list[Listing]] = field(default_factory=dict)
-    """Any further ones, which must agree with it."""
+    labels: dict[Path, list[Labels]] = field(default_factory=dict)
+    """Of each image that is listed. Any after the first must agree with it."""
     files: set[Path] = field(default_factory=set)
     """Those that were tried as indexes; a JSON file among them is not one image's own."""
     taken: set[Path] = field(default_factory=set)
@@ -82,10 +79,6 @@ class Indexes:
                 self.taken.add(file)
                 self.problems.append((split_of(file), Problem.of("unreadable labels", file, error)))
 
-    def all_of(self, image: Path) -> list[Listing]:
-        first = self.listings.get(image)
-        return [first, *self.repeats.get(image, ())] if first else []
-
     def _is_an_images_own(self, file: Path) -> bool:
         """A VOC or LabelMe file that is named like an image. An index may be named so too."""
         stem, suffix = os.path.splitext(folded(file.name))  # noqa: PTH122 (a third of the time)
@@ -94,10 +87,10 @@ class Indexes:
         try:
             head = head_of(file, _OPENING_BYTES)
             if suffix == ".xml":
-                return not _TELLTALES[suffix].search(head)
-            return (
-                labelme.has_telltale(head) or is_blank(head) or labelme.has_telltale(head_of(file))
-            )
+                return not _SIGNATURES[suffix].search(head)
+            if is_blank(head) or labelme.has_labelme_keys(head):
+                return True
+            return labelme.has_labelme_keys(head_of(file))
         except OSError:
             return True  # and is reported with that image
 
@@ -108,7 +101,7 @@ class Indexes:
         if suffix == ".csv":
             image = file.stem if folded(file.stem) in self._by_name else ""
             return table.read_index(file, is_asked_for=is_asked_for, image=image)
-        is_likely = _TELLTALES[suffix].search(head)
+        is_likely = _SIGNATURES[suffix].search(head)
         if is_likely and suffix == ".xml":
             return cvat.read_index(file)
         content = read_json(file) if suffix == ".json" and (is_likely or is_asked_for) else None
@@ -117,8 +110,8 @@ class Indexes:
         if label_studio.is_label_studio(content):
             return label_studio.read_index(content, file)
         if labelme.is_labelme(content):
-            entry = Entry(self._image_of_labelme(content, file), labelme.marks_in(content, file))
-            return Index("labelme", [entry])
+            entry = Entry(self._image_of_labelme(content, file), labelme.labels_in(content, file))
+            return Index([entry])
         if is_asked_for:
             raise InputError(f"{file}: not COCO, CVAT or Label Studio labels; give the folder")
         return None
@@ -145,29 +138,28 @@ class Indexes:
         for entry in index.entries:
             split = first_split([entry.split]) or file_split
             image = self._locate(entry.image, file, split)
-            if image is None:
+            if image:
+                self._add(image, entry.labels, split)
+            else:
                 self.problems.append((split, Problem("missing image", str(file), entry.image)))
-                continue
-            self._add(image, Listing(file, index.format, entry.marks), split)
-        home = file.parents[1] if LABEL_FOLDER.fullmatch(file.parent.name) else file.parent
+        home = home_of(file)
         for entry in index.implied:
             path = PureWindowsPath(entry.image)
             # Frames of other videos have the same names, so only those near the file are meant.
             near = [one for one in self._by_name.get(path.name, ()) if one.is_relative_to(home)]
             if len(near) > 1 or (near and entry.split):
                 near = [one for one in near if one.parent.name == path.parent.name]
-            if len(near) == 1 and near[0] not in self.listings:
+            if len(near) == 1 and near[0] not in self.labels:
                 split = first_split([entry.split]) or file_split
-                self._add(near[0], Listing(file, index.format, entry.marks), split)
+                self._add(near[0], entry.labels, split)
 
-    def _add(self, image: Path, listing: Listing, split: str | None) -> None:
-        earlier = self.listings.get(image)
-        if earlier and earlier.marks:
-            self.repeats.setdefault(image, []).append(listing)
+    def _add(self, image: Path, labels: Labels, split: str | None) -> None:
+        if image in self.labels and not self.labels[image][0].is_pending:
+            self.labels[image].append(labels)
         else:
-            self.listings[image] = listing
+            self.labels[image] = [labels]
         # trainval also lists what train and val do, so it decides nothing.
-        if split and "trainval" not in listing.file.stem.lower():
+        if split and "trainval" not in labels.file.stem.lower():
             self.splits.append((image, split))
 
     def _locate(self, name: str, file: Path, split: str | None) -> Path | None:

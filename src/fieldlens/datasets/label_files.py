@@ -73,8 +73,10 @@ class LabelFiles:
     def class_files(self, image_folder: Path) -> Iterator[Path]:
         """Those beside its labels, and then those further up in the data set."""
         folders = self.folders[image_folder]
+        if not folders:
+            return
         above = [up for folder in folders for up in folder.parents if up.is_relative_to(self._top)]
-        for folder in dict.fromkeys([*folders, *above, self._layout.root] if folders else ()):
+        for folder in dict.fromkeys([*folders, *above, self._layout.root]):
             if folder not in self._lists:
                 found = {name.lower(): name for name in self._names_in(folder)}
                 self._lists[folder] = [folder / found[n] for n in yolo.CLASS_FILES if n in found]
@@ -141,10 +143,9 @@ class LabelFiles:
         """JSON is the indexes' business, and beside the images text may be anything."""
         if file.suffix.lower() == ".xml":
             return re.search(rb"<annotation[\s>]", head_of(file)) is not None
-        is_apart = file.parent not in self.folders
-        return (
-            file.suffix.lower() == ".txt" and is_apart and file.name.lower() not in yolo.CLASS_FILES
-        )
+        if file.parent in self.folders or file.name.lower() in yolo.CLASS_FILES:
+            return False
+        return file.suffix.lower() == ".txt"
 
 
 class _ImageNames:

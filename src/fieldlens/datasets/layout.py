@@ -12,9 +12,15 @@ from fieldlens.core.images import IMAGE_SUFFIXES
 from fieldlens.datasets.archives import unpacked
 from fieldlens.datasets.data_yaml import YAML_SUFFIXES, DataYaml, lines_of
 from fieldlens.datasets.indexes import INDEX_SUFFIXES, Indexes
-from fieldlens.datasets.paths import LABEL_FOLDER, is_layout_name, resolved_above_layout, top_of
+from fieldlens.datasets.paths import (
+    first_split,
+    home_of,
+    is_layout_name,
+    resolved_above_layout,
+    split_named,
+    top_of,
+)
 from fieldlens.datasets.problems import Problem
-from fieldlens.datasets.split_names import first_split, split_named
 
 _RESULTS = "detections.csv", "weeds.csv", "count.json"
 _NOT_PHOTOS = re.compile(r"(.*[\s_-])?masks?|segmentation(class|object)", re.IGNORECASE)
@@ -77,27 +83,27 @@ def _why_no_images(layout: Layout, data: PathLike) -> str:
         if not file.exists():
             return f"{data}: holds no images; {file.name} is a link to something that is not there"
     for _, problem in layout.indexes.problems:
-        is_absent = problem.kind == "missing image"
-        return (
-            f"{problem.message} is not there, nor any other image" if is_absent else problem.message
-        )
+        if problem.kind == "missing image":
+            return f"{problem.message} is not there, nor any other image"
+        return problem.message
     return f"{data}: holds no images"
 
 
 def _of_index(file: Path) -> Layout:
-    root = file.parents[1] if LABEL_FOLDER.fullmatch(file.parent.name) else file.parent
+    root = home_of(file)
     indexes = Indexes(root, _images_in(_files_under(root), root))
     indexes.read([file], is_asked_for=True)
     stated = dict(indexes.splits)
     splits: dict[str, list[Path]] = {}
-    for image in indexes.listings:
+    for image in indexes.labels:
         splits.setdefault(stated.get(image, "train"), []).append(image)
     return Layout(root, splits, [], indexes, [], set(), is_one_index=True)
 
 
 def _of_folder(root: Path, index: DataYaml | None) -> Layout:
     everything = _files_under(root)
-    indexes = Indexes(root, images := _images_in(everything, root))
+    images = _images_in(everything, root)
+    indexes = Indexes(root, images)
     files = [f for f in everything if f.suffix.lower() not in IMAGE_SUFFIXES]
     jobs = {f.parent for f in files if f.name in _RESULTS}
     indexes.read(f for f in files if f.suffix.lower() in INDEX_SUFFIXES and f.name not in _RESULTS)
@@ -169,9 +175,7 @@ def _named_splits(root: Path, files: list[Path], indexes: Indexes) -> dict[str, 
     stems = {image.stem.casefold() for image in indexes.images}
     listed: dict[str, str] = {}
     # trainval.txt comes first, so that train.txt and val.txt refine it.
-    for path in sorted(
-        _lists(root, files, stems), key=lambda path: (path.stem != "trainval", path)
-    ):
+    for path in sorted(_lists(root, files, stems), key=lambda p: (p.stem != "trainval", p)):
         for line in lines_of(path):
             forms = line, PureWindowsPath(line).stem, PureWindowsPath(line.split()[0]).stem
             stem = next(filter(stems.__contains__, map(str.casefold, forms)), "")
@@ -180,7 +184,7 @@ def _named_splits(root: Path, files: list[Path], indexes: Indexes) -> dict[str, 
     for image, split in indexes.splits:
         splits.setdefault(split, []).append(image)
     stated, depth = dict(indexes.splits), len(root.parts)
-    for image in dict.fromkeys([*indexes.images, *indexes.listings]):
+    for image in dict.fromkeys([*indexes.images, *indexes.labels]):
         if image not in stated:
             parts = indexes.aliases.get(image, image).parts
             folders = parts[depth:-1] if parts[:depth] == root.parts else ()

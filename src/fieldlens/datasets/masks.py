@@ -27,9 +27,8 @@ class MaskFile(NamedTuple):
         """`uint8[H, W]`: 0 soil, 1 weed, 2 crop. A palette's indices count, and not its colours."""
         try:
             with Image.open(self.path) as image:
-                mask = np.array(
-                    image.convert("L") if image.mode in ("1", "RGB", "RGBA", "LA") else image
-                )
+                is_indexed = image.mode not in ("1", "RGB", "RGBA", "LA")
+                mask = np.array(image if is_indexed else image.convert("L"))
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
             raise InputError(f"{self.path}: {error}") from None
         if size_of(mask) != size:
@@ -47,11 +46,8 @@ def find_masks(layout: Layout, split: str) -> tuple[list[MaskFile], list[Path]]:
     """The masks of a split's images, and the images that have none."""
     found, bare = [], []
     for image in sorted(layout.splits.get(split, [])):
-        paths = (
-            f / name / f"{image.stem}.png"
-            for name in (_FULL, _CROP_ONLY)
-            for f in image.parents[:2]
-        )
+        folders = (up / name for name in (_FULL, _CROP_ONLY) for up in image.parents[:2])
+        paths = (folder / f"{image.stem}.png" for folder in folders)
         if path := next(filter(Path.is_file, paths), None):
             found.append(MaskFile(image, path))
         else:

@@ -5,8 +5,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from fieldlens.datasets.class_lists import ClassList, class_list
-from fieldlens.datasets.indexes import Listing
+from fieldlens.datasets.class_names import ClassList, class_list
+from fieldlens.datasets.formats.labels import Labels
 from fieldlens.datasets.label_files import LabelFiles, by_folder, most_trusted_first
 from fieldlens.datasets.layout import Layout
 from fieldlens.datasets.problems import Problem
@@ -20,9 +20,13 @@ _EMPTY_SHARE = 0.1
 
 class Pair(NamedTuple):
     image: Path
-    labels: list[Path | Listing]
+    labels: list[Path | Labels]
     """Its own files, and then what indexes say of it. The first is used, if the rest agree."""
     classes: ClassList
+
+
+def file_of(labels: Path | Labels) -> Path:
+    return labels.file if isinstance(labels, Labels) else labels
 
 
 class Pairing:
@@ -50,14 +54,14 @@ class Pairing:
         pairs = []
         for image in sorted(images, key=lambda path: path.name):
             own = most_trusted_first([file for one in claims for file in one.files.get(image, ())])
-            listed = [listing for listing in indexes.all_of(image) if listing.marks]
-            labels: list[Path | Listing] = [*own, *listed]
+            listed = [one for one in indexes.labels.get(image, ()) if not one.is_pending]
+            labels: list[Path | Labels] = [*own, *listed]
             if len(labels) > 1:  # what `detect --labels` proposed contradicts nobody
                 labels = [one for one in labels if not self._is_proposed(one)] or labels
             pairs.append(Pair(image, labels, classes))
         # An index lists its empty images, so one that it omits was never looked at. A CSV cannot.
         used = (labels for pair in pairs for labels in pair.labels[:1])
-        formats = {labels.format for labels in used if isinstance(labels, Listing)}
+        formats = {labels.format for labels in used if isinstance(labels, Labels)}
         bare = [pair.image for pair in pairs if not pair.labels]
         are_empty = formats <= {"csv"} and len(bare) <= _EMPTY_SHARE * len(pairs)
 
@@ -69,16 +73,15 @@ class Pairing:
                 self._problems.append(Problem("unlabelled", str(image), why))
             elif file := self._unread.named_like(image, split):
                 self._problems += [problem_of(file), Problem("unlabelled", str(image))]
-            elif are_empty and image not in indexes.listings:
+            elif are_empty and image not in indexes.labels:
                 self._problems.append(Problem("taken as empty", str(image)))
                 yield pair
             else:
                 self._problems.append(Problem("unlabelled", str(image)))
 
-    def _is_proposed(self, labels: Path | Listing) -> bool:
-        file = labels.file if isinstance(labels, Listing) else labels
+    def _is_proposed(self, labels: Path | Labels) -> bool:
         folders = (job / name for job in self._layout.jobs for name in LABEL_FORMATS)
-        return any(file.is_relative_to(folder) for folder in folders)
+        return any(file_of(labels).is_relative_to(folder) for folder in folders)
 
     @cached_property
     def _unread(self) -> UnreadFiles:

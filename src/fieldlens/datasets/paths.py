@@ -2,15 +2,22 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote
-
-from fieldlens.datasets.split_names import split_named
 
 IMAGE_FOLDER = re.compile(r"(jpeg)?images?|imgs?", re.IGNORECASE)
 LABEL_FOLDER = re.compile(r"labels?|annotations?|xmls?|txts?|jsons?|标注|标签", re.IGNORECASE)
 
 _UPLOAD_PREFIX = re.compile(r"[0-9a-f]{8}(-|__)")
+
+_SPLIT_NAMES = {
+    "train": r"train(ing|val)?|训练集?",
+    "val": r"val(id(ation)?)?|验证集?",
+    "test": r"test(ing)?|测试集?",
+}
+_DECORATION = r"[\s_-]?(\d*|set|data|images?|imgs?|list)"
 
 
 def is_layout_name(name: str) -> bool:
@@ -23,6 +30,11 @@ def top_of(folder: Path) -> Path:
     while is_layout_name(folder.name):
         folder = folder.parent
     return folder
+
+
+def home_of(index: Path) -> Path:
+    """The folder whose images an index describes."""
+    return index.parents[1] if LABEL_FOLDER.fullmatch(index.parent.name) else index.parent
 
 
 def resolved_above_layout(path: Path) -> Path:
@@ -48,3 +60,21 @@ def upload_named(name: str) -> str | None:
     """`as_uploaded` of the original, if this is the name of one of Label Studio's uploads."""
     prefix = _UPLOAD_PREFIX.match(name)
     return as_uploaded(unquote(name[prefix.end() :])) if prefix else None
+
+
+@lru_cache(maxsize=1024)
+def split_named(name: str) -> str | None:
+    """The split that a folder or list of this name holds: "valid" and "val2017" give "val"."""
+    for split, pattern in _SPLIT_NAMES.items():
+        if re.fullmatch(f"({pattern}){_DECORATION}", name, re.IGNORECASE):
+            return split
+    return None
+
+
+def first_split(names: Iterable[str]) -> str | None:
+    return next(filter(None, map(split_named, names)), None)
+
+
+def split_of_file(path: Path) -> str | None:
+    """By a word of its name, or else its nearest folder; `path` is from the data set's root."""
+    return first_split(reversed([*path.parts[:-1], *re.split(r"[\s._-]+", path.stem)]))

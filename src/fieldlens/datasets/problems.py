@@ -30,9 +30,8 @@ DOUBTS = {
     "unused class": "classes that are named but never labelled",
     "retake": "images that show the same scene as one in another split",
 }
-"""Each kind, with what is said of it. A doubt may well be as it should."""
-
-_NAMED = 3
+"""A doubt may well be as it should."""
+DESCRIPTIONS = FAULTS | DOUBTS
 
 
 class Problem(NamedTuple):
@@ -42,11 +41,8 @@ class Problem(NamedTuple):
 
     @property
     def message(self) -> str:
-        return (
-            f"{self.file}{self.detail}"
-            if self.detail[:1] in ",:"
-            else f"{self.file}: {self.detail}"
-        )
+        separator = "" if self.detail[:1] in ",:" else ": "
+        return f"{self.file}{separator}{self.detail}"
 
     @property
     def is_fault(self) -> bool:
@@ -63,13 +59,15 @@ def by_kind(problems: Iterable[Problem]) -> dict[str, list[Problem]]:
     found = defaultdict(list)
     for problem in problems:
         found[problem.kind].append(problem)
-    return {kind: found[kind] for kind in FAULTS | DOUBTS if kind in found}
+    return {kind: found[kind] for kind in DESCRIPTIONS if kind in found}
 
 
-def summary(problems: list[Problem], shown: int = _NAMED) -> str:
+def summary(problems: list[Problem], shown: int = 3) -> str:
     """Of problems of one kind."""
-    lines = [problem.message for problem in problems[:shown]] + ["..."] * (len(problems) > shown)
-    return "\n  ".join([f"{(FAULTS | DOUBTS)[problems[0].kind]} ({len(problems)}):", *lines])
+    lines = [problem.message for problem in problems[:shown]]
+    if len(problems) > shown:
+        lines.append("...")
+    return "\n  ".join([f"{DESCRIPTIONS[problems[0].kind]} ({len(problems)}):", *lines])
 
 
 def report(problems: Iterable[Problem]) -> None:

@@ -1,7 +1,8 @@
-"""The images that a training learns from and is judged on, and the scale it works at."""
+"""What training learns from and is judged on, and its scale; `check` asks the same questions."""
 
 import hashlib
 import logging
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,17 +14,20 @@ from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike
 from fieldlens.core.images import PhotoFile
 from fieldlens.core.views import Sizes
-from fieldlens.datasets.dataset import Dataset, Sample
-from fieldlens.datasets.holdout import hold_out
+from fieldlens.datasets.dataset import Dataset, Sample, count_classes
+from fieldlens.datasets.duplicates import count_leaking, leak_warning
 from fieldlens.datasets.layout import Layout, find_layout
-from fieldlens.datasets.leaks import count_leaking, leak_warning
-from fieldlens.datasets.problems import report
+from fieldlens.datasets.object_sizes import choose_sizes
+from fieldlens.datasets.problems import Problem, report
 from fieldlens.datasets.reader import read_dataset
-from fieldlens.datasets.trainability import Trainable, assess, untrained_classes
+from fieldlens.datasets.splits import hold_out, require_spare_image
 
 log = logging.getLogger(__name__)
 
 _VALIDATION_SHARE = 0.1
+
+# Validation is kept to a few seconds of decoding and of inference, however large the data.
+_MAX_VALIDATION_IMAGES, _MAX_SOURCE_PIXELS, _MAX_WORKING_PIXELS = 300, 300e6, 40e6
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,18 @@ class TrainingData:
 
     def digest(self) -> str:
         return digest_of(self.train + self.val, self.names)
+
+
+@dataclass(frozen=True)
+class Trainable:
+    train: list[Sample]
+    val: list[Sample]
+    """Those of the val split that can validate. If none can, some of `train` must be held out."""
+    copies: int
+    """Images of the val split that are left out, since they are also learnt."""
+    sizes: Sizes
+    validation_limit: int
+    """The most images that validation has time for."""
 
 
 def digest_of(samples: Sequence[Sample], names: tuple[str, ...]) -> str:
@@ -118,9 +134,13 @@ def _thinned(val: list[Sample], limit: int) -> list[Sample]:
         return val
     log.info("validating on %d of the %d validation images, to keep to time", limit, len(val))
     spread = [val[index] for index in np.linspace(0, len(val) - 1, limit).astype(int)]
-    if all(sample.objects.is_difficult.all() for sample in spread):
-        return [sample for sample in val if not sample.objects.is_difficult.all()][:limit]
-    return spread
+    if any(map(_can_be_scored, spread)):
+        return spread
+    return list(filter(_can_be_scored, val))[:limit]
+
+
+def _can_be_scored(sample: Sample) -> bool:
+    return not sample.objects.is_difficult.all()
 
 
 def _stored_split(
@@ -131,9 +151,58 @@ def _stored_split(
     for problem in dataset.problems:
         # The run may have begun when an image with no label file still counted as empty.
         path = Path(problem.file)
-        if problem.kind == "unlabelled" and (name := layout.name_of(path)) in names:
-            by_name[name] = Sample(
-                path, name, PhotoFile(path).size, Detections.empty(), split="val"
-            )
+        name = layout.name_of(path)
+        if problem.kind == "unlabelled" and name in names:
+            by_name[name] = Sample(path, name, PhotoFile(path).size, Detections.empty(), "val")
     train = [sample for sample in dataset.split("train") if sample.name not in names]
     return train, [by_name[name] for name in held_out if name in by_name]
+
+
+def assess(
+    dataset: Dataset, size: int | None = None, learnt: Collection[str] = (), *, adapts: bool = True
+) -> Trainable:
+    """What training can use of a data set. Every refusal of its labels is raised here.
+
+    `learnt` has the fingerprints of images that the starting weights know. Unless the model
+    `adapts`, it sees every photo whole and once, whatever the size of its objects.
+    """
+    train, given = dataset.split("train"), dataset.split("val")
+    if not train:
+        raise InputError("there are no labelled training images")
+    sizes = choose_sizes(train, size)
+    if not adapts:
+        whole = math.ceil(sizes.scale * sizes.long_side)
+        sizes = replace(sizes, adapts=False, zoom_out=1.0, tile=max(sizes.tile, whole))
+    limit = _validation_limit(train, sizes)
+
+    trained_on = {sample.fingerprint for sample in train}.union(learnt) if given else set()
+    val = [sample for sample in given if sample.fingerprint not in trained_on]
+    copies = len(given) - len(val)
+    if not any(map(_can_be_scored, val)):
+        val = []
+        require_spare_image(train)
+    return Trainable(train, val, copies, sizes, limit)
+
+
+def untrained_classes(dataset: Dataset, root: Path) -> list[Problem]:
+    """The classes that a model would have, and never learn."""
+    learnt = count_classes(sample.without_crowds() for sample in dataset.split("train"))
+    if not learnt:  # the whole data set is refused
+        return []
+    scored = count_classes(sample for sample in dataset.samples if sample.split != "train")
+    problems = []
+    for number, name in enumerate(dataset.names):
+        if number in learnt:
+            continue
+        kind, detail = "unused class", f"{name} has no training box"
+        if scored[number]:
+            kind, detail = "class not in train", f"{detail}, but {scored[number]} in other splits"
+        problems.append(Problem(kind, str(root), detail))
+    return problems
+
+
+def _validation_limit(samples: Sequence[Sample], sizes: Sizes) -> int:
+    source = np.mean([math.prod(sample.size) for sample in samples])
+    working = np.mean([math.prod(sizes.working_size(sample.size)) for sample in samples])
+    count = min(_MAX_VALIDATION_IMAGES, _MAX_SOURCE_PIXELS / source, _MAX_WORKING_PIXELS / working)
+    return max(3, int(count))

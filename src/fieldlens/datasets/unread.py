@@ -4,14 +4,12 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from fieldlens.core.manifest import Manifest
-from fieldlens.core.manifest_migration import unlisted_files
+from fieldlens.core.drawn_files import written_by_jobs
 from fieldlens.datasets.formats import yolo
 from fieldlens.datasets.formats.documents import head_of, is_blank
 from fieldlens.datasets.layout import Layout
-from fieldlens.datasets.paths import folded
+from fieldlens.datasets.paths import first_split, folded, split_named, split_of_file
 from fieldlens.datasets.problems import Problem
-from fieldlens.datasets.split_names import first_split, split_named, split_of_file
 
 _TABLE = "save it as CSV, with columns such as image, class, xmin, ymin, xmax, ymax"
 _OTHER = "is not in a format that is read; export COCO, VOC or YOLO labels"
@@ -40,14 +38,14 @@ def looks_like_labels(file: Path) -> bool:
     if file.suffix.lower() not in _TEXT_CAUSES or not file.is_file():
         return False
     head = head_of(file)
-    telltale = _ROW_OF_NUMBERS if file.suffix.lower() == ".txt" else _LABEL_WORDS
-    return is_blank(head) or telltale.search(head) is not None
+    signature = _ROW_OF_NUMBERS if file.suffix.lower() == ".txt" else _LABEL_WORDS
+    return is_blank(head) or signature.search(head) is not None
 
 
 class UnreadFiles:
     def __init__(self, layout: Layout, taken: Collection[Path]) -> None:
         self._root = layout.root
-        results = {file for job in layout.jobs for file in _results_in(job)}
+        results = {file for job in layout.jobs for file in written_by_jobs(job)}
         self._files = [
             file
             for file in layout.files
@@ -81,14 +79,6 @@ def problem_of(file: Path) -> Problem:
     return Problem("unread labels", str(file), cause)
 
 
-def _results_in(folder: Path) -> Iterator[Path]:
-    """What a job wrote, less the labels that someone has corrected since."""
-    for command in ("detect", "weeds", "count"):
-        manifest = Manifest(folder, command)
-        names = [name for name in manifest.files if manifest.seems_unchanged(name)]
-        yield from (folder / name for name in names or unlisted_files(folder, command))
-
-
 def _is_known(file: Path) -> bool:
     """A list of classes or of a split's images, or prose."""
     is_list = file.suffix == ".txt" and split_named(file.stem) and not looks_like_labels(file)
@@ -96,7 +86,7 @@ def _is_known(file: Path) -> bool:
 
 
 def _is_likely(file: Path) -> bool:
-    """An index of some other form, rather than a detector's results or one image's file."""
+    """An index of some other format, rather than a detector's results or one image's file."""
     if file.suffix.lower() in (".txt", ".xml") or not looks_like_labels(file):
         return False
     head = head_of(file)

@@ -1,7 +1,7 @@
 """Write a data set's labels in a labelling tool's format."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
 from fieldlens.core.errors import InputError
@@ -38,7 +38,7 @@ def write_labels(
             write_text(path, labelme.format_labels(sample, dataset.names, parent))
     if label_format == "yolo":  # LabelImg wants the names beside the labels
         for parent in {path.parent for path in paths}:
-            write_text(parent / "classes.txt", "".join(f"{name}\n" for name in dataset.names))
+            write_lines(parent / "classes.txt", dataset.names)
 
 
 def with_suffix(names: Sequence[str], suffix: str) -> list[str]:
@@ -49,11 +49,16 @@ def with_suffix(names: Sequence[str], suffix: str) -> list[str]:
     for old, new in zip(names, swapped, strict=True):
         if uses[new.casefold()] > 1:
             stem = old
-            while uses[(new := stem + suffix).casefold()]:
+            while uses[(stem + suffix).casefold()]:
                 stem += "_"
+            new = stem + suffix
             uses[new.casefold()] = 1
         distinct.append(new)
     return distinct
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    write_text(path, "".join(f"{line}\n" for line in lines))
 
 
 def write_text(path: Path, text: str) -> None:

@@ -3,12 +3,14 @@
 It equals pycocotools', but looks only at boxes that overlap, so its cost follows their number.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fieldlens.core.arrays import Boxes, Flags, Floats, Size
+from fieldlens.core.boxes import area
 from fieldlens.core.detections import Detections
 from fieldlens.core.neighbours import Pairs
 from fieldlens.datasets import Sample
@@ -19,13 +21,14 @@ RECALL_LEVELS = np.linspace(0, 1, 101)
 
 
 class SizeRange(NamedTuple):
-    measure: Callable[[Boxes, Size], Floats]
-    """The size of each box in an image of a given size."""
+    """Of boxes' areas: in pixels, or as shares of the image if it `is_relative`."""
+
     low: float
     high: float
+    is_relative: bool = False
 
     def holds(self, boxes: Boxes, image_size: Size) -> Flags:
-        sizes = self.measure(boxes, image_size)
+        sizes = area(boxes) / math.prod(image_size) if self.is_relative else area(boxes)
         return (self.low <= sizes) & (sizes <= self.high)
 
 
@@ -39,10 +42,11 @@ class Ranking:
         candidates: Sequence[Pairs],
         class_count: int,
     ) -> None:
-        """`candidates` are the `matching.candidate_pairs` of each image."""
+        """`candidates` are the `matches.candidate_pairs` of each image."""
         self._samples, self._found, self._class_count = samples, found, class_count
         self._object_classes = np.concatenate([sample.objects.class_ids for sample in samples])
         self._is_crowd = np.concatenate([sample.objects.is_crowd for sample in samples])
+        self._is_difficult = np.concatenate([sample.objects.is_difficult for sample in samples])
         class_ids = np.concatenate([seen.class_ids for seen in found])
         self._order = np.lexsort((-np.concatenate([seen.scores for seen in found]), class_ids))
         self._class_starts = np.searchsorted(class_ids[self._order], range(class_count + 1))
@@ -58,12 +62,8 @@ class Ranking:
     def precision_table(self, sizes: SizeRange) -> Floats:
         """Interpolated precision `[class, IoU level, recall level]`; NaN with no objects."""
         table = np.full((self._class_count, len(IOU_LEVELS), len(RECALL_LEVELS)), np.nan)
-        is_wanted = np.concatenate(
-            [
-                sizes.holds(sample.objects.xyxy, sample.size) & ~sample.objects.is_difficult
-                for sample in self._samples
-            ]
-        )
+        is_wanted = np.concatenate([sizes.holds(s.objects.xyxy, s.size) for s in self._samples])
+        is_wanted &= ~self._is_difficult
         objects = np.bincount(self._object_classes[is_wanted], minlength=self._class_count)
         if not objects.any():
             return table

@@ -26,7 +26,7 @@ class Curves(NamedTuple):
 def confidence_curves(outcomes: Sequence[Outcome]) -> Curves:
     scores = np.concatenate([outcome.found.scores for outcome in outcomes])
     is_right = np.concatenate([outcome.is_right for outcome in outcomes])
-    objects = max(1, sum(int((~outcome.sample.objects.is_difficult).sum()) for outcome in outcomes))
+    objects = max(1, sum(outcome.true_count for outcome in outcomes))
     found, right = (
         len(values) - np.searchsorted(np.sort(values), CONFIDENCES)
         for values in (scores, scores[is_right])
@@ -40,9 +40,8 @@ def choose_threshold(outcomes: Sequence[Outcome]) -> float:
     curves = confidence_curves(outcomes)
     if not curves.f1.any():
         return USUAL_THRESHOLD
-    miscount = np.where(
-        curves.f1 >= curves.f1.max() * (1 - _F1_TOLERANCE), abs(curves.count_ratio - 1), np.inf
-    )
+    is_near_best = curves.f1 >= curves.f1.max() * (1 - _F1_TOLERANCE)
+    miscount = np.where(is_near_best, abs(curves.count_ratio - 1), np.inf)
     # Clean data gives a wide plateau, whose middle is safest on new photos.
     tied = CONFIDENCES[miscount == miscount.min()]
     return float(tied[len(tied) // 2])

@@ -1,4 +1,4 @@
-"""Score a model on the images of a data set that it was not trained on."""
+"""Score any detector on the images of a data set that it was not trained on."""
 
 import logging
 from collections.abc import Sequence
@@ -6,24 +6,23 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from fieldlens.core.detections import Detections
+from fieldlens.core.detections import Detections, Detector
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike
 from fieldlens.core.images import ImageLike, as_photo
 from fieldlens.core.nms import SCORE_FLOOR
-from fieldlens.core.parallel import usable_cores
 from fieldlens.core.progress import progress_bar
 from fieldlens.datasets import Dataset, Sample, read_dataset
+from fieldlens.datasets.duplicates import count_leaking
 from fieldlens.datasets.layout import Layout, find_layout
-from fieldlens.datasets.leaks import count_leaking
-from fieldlens.datasets.split_names import split_named
+from fieldlens.datasets.paths import split_named
 from fieldlens.evaluation.conditions import Condition, WeatheredPhoto, conditions_for
 from fieldlens.evaluation.predictions import read_predictions
 from fieldlens.evaluation.scores import HEADLINE, Scores, score
-from fieldlens.runtime import Model, load
-from fieldlens.runtime.model import check_options
+from fieldlens.runtime import Model
+from fieldlens.runtime.model import check_options, load_for
 from fieldlens.runtime.model_file import USUAL_THRESHOLD
-from fieldlens.runtime.predictor import Predictor
+from fieldlens.runtime.predictor import DetectorLike, Predictor
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +55,7 @@ class Evaluation:
 
 def evaluate(
     data: PathLike,
-    model: PathLike | Model | None = None,
+    model: DetectorLike = None,
     *,
     predictions: PathLike | None = None,
     ids: PathLike | None = None,
@@ -71,29 +70,30 @@ def evaluate(
     Images that the model was trained on are left out, unless `split` is "train". Precision,
     recall and counts are at `conf`, by default the model's own threshold. Each `weather` is
     scored as well, at each of `strengths`. `predictions` are COCO results, in place of a model.
+
+    `model` may be any function from an RGB array to `Detections`. Its attributes `names` and
+    `threshold` are used if it has them; with no `names`, it must number classes as the data does.
     """
     check_options(conf, scale)
     layout = find_layout(data)
     conditions = conditions_for([weather] if isinstance(weather, str) else weather, strengths)
     chosen = choose_split(layout, split)
-    if predictions and not (model or conditions or scale):
-        dataset = _read_split(layout, chosen, ())
-        key = Path(ids) if ids else None
-        given = read_predictions(Path(predictions), key, dataset, _own_coco_file(layout, dataset))
-        scores = score(
-            dataset.samples, given, dataset.names, USUAL_THRESHOLD if conf is None else conf
-        )
-        scores = replace(scores, leaking=_leaking(dataset.samples, layout, chosen))
-        return Evaluation(scores, chosen or "all", Path(predictions).name, 0, dataset.unreadable)
-    if predictions or ids or not model:
+    if predictions and model is None and not (conditions or scale):
+        return _evaluate_predictions(layout, chosen, Path(predictions), ids, conf)
+    if predictions or ids or model is None:
         raise InputError(
             "give --model (with any --weather or --scale), or --predictions (with any --ids)"
         )
-    model = model if isinstance(model, Model) else load(model, streams=usable_cores())
-    dataset = with_classes_of(model, _read_split(layout, chosen, model.info.validated_on), layout)
+    detector: Detector = load_for(model, is_many=True)
+    # Only a model knows which images it has seen.
+    if isinstance(detector, Model):
+        engine, trained_on = detector.engine, set(detector.info.trained_on)
+        validated_on = set(detector.info.validated_on)
+    else:
+        engine, trained_on, validated_on = "custom detector", set(), set()
+    dataset = with_classes_of(detector, _read_split(layout, chosen, validated_on), layout)
 
-    trained_on = set() if chosen == "train" else set(model.info.trained_on)
-    samples = [sample for sample in dataset.samples if sample.fingerprint not in trained_on]
+    samples = [s for s in dataset.samples if chosen == "train" or s.fingerprint not in trained_on]
     left_out = len(dataset.samples) - len(samples)
     if not samples:
         raise InputError(
@@ -101,29 +101,41 @@ def evaluate(
         )
     if left_out:
         log.warning("left out %d images that the model was trained on", left_out)
-    if tuned_on := len(set(model.info.validated_on) & {sample.fingerprint for sample in samples}):
+    if tuned_on := len(validated_on & {sample.fingerprint for sample in samples}):
         log.info("%d of these images chose the model's weights and threshold", tuned_on)
 
-    found, failures = detect_samples(model, samples, scale)
-    threshold = model.threshold if conf is None else conf
-    scores = score(list(found), list(found.values()), dataset.names, threshold)
-    scores = replace(scores, leaking=_leaking(list(found), layout, chosen, left_out))
-    under = {}
-    for condition in conditions:
-        seen, _ = detect_samples(model, list(found), scale, condition)
-        under[condition] = score(list(seen), list(seen.values()), dataset.names, threshold)
+    threshold = Predictor(detector, conf).threshold
+
+    def scored(found: dict[Sample, Detections]) -> Scores:
+        return score(list(found), list(found.values()), dataset.names, threshold)
+
+    found, failures = detect_samples(detector, samples, scale)
+    scores = replace(scored(found), leaking=_leaking(list(found), layout, chosen, left_out))
+    under = {c: scored(detect_samples(detector, list(found), scale, c)[0]) for c in conditions}
     unreadable = dataset.unreadable + failures
-    return Evaluation(scores, chosen or "all", model.engine, left_out, unreadable, under)
+    return Evaluation(scores, chosen or "all", engine, left_out, unreadable, under)
+
+
+def _evaluate_predictions(
+    layout: Layout, split: str | None, path: Path, ids: PathLike | None, conf: float | None
+) -> Evaluation:
+    dataset = _read_split(layout, split, set())
+    key = Path(ids) if ids else None
+    found = read_predictions(path, key, dataset, _own_coco_file(layout, dataset))
+    scores = score(dataset.samples, found, dataset.names, USUAL_THRESHOLD if conf is None else conf)
+    scores = replace(scores, leaking=_leaking(dataset.samples, layout, split))
+    return Evaluation(scores, split or "all", path.name, 0, dataset.unreadable)
 
 
 def choose_split(layout: Layout, asked: str | None) -> str | None:
     """By default test, else val, else None for the whole folder."""
-    default = next(filter(layout.splits.get, ("test", "val")), None)
-    return (split_named(asked) or asked) if asked else default
+    if asked:
+        return split_named(asked) or asked
+    return next(filter(layout.splits.get, ("test", "val")), None)
 
 
 def detect_samples(
-    model: Model,
+    detector: Detector,
     samples: Sequence[Sample],
     scale: float | None = None,
     condition: Condition | None = None,
@@ -133,7 +145,7 @@ def detect_samples(
     images: list[ImageLike] = [
         WeatheredPhoto(s, condition) if condition else s.path for s in samples
     ]
-    predictor = Predictor(model, SCORE_FLOOR, scale)
+    predictor = Predictor(detector, SCORE_FLOOR, scale)
     results = predictor.map(predictor, images, as_photo)
     with progress_bar("scoring") as advance:
         for done, (sample, result) in enumerate(zip(samples, results, strict=True), 1):
@@ -149,8 +161,8 @@ def detect_samples(
 
 
 def _own_coco_file(layout: Layout, dataset: Dataset) -> Path | None:
-    listings = filter(None, (layout.indexes.listings.get(s.path) for s in dataset.samples))
-    files = {listing.file for listing in listings if listing.format == "coco"}
+    listed = (layout.indexes.labels.get(sample.path) for sample in dataset.samples)
+    files = {labels[0].file for labels in listed if labels and labels[0].format == "coco"}
     return files.pop() if len(files) == 1 else None
 
 
@@ -160,28 +172,32 @@ def _leaking(scored: Sequence[Sample], layout: Layout, split: str | None, left_o
         return 0
     paths = [sample.path for sample in scored]
     own = set(paths)
-    return count_leaking(
-        paths, [path for path in layout.splits.get("train", []) if path not in own]
-    )
+    learnt = [path for path in layout.splits.get("train", []) if path not in own]
+    return count_leaking(paths, learnt)
 
 
-def _read_split(layout: Layout, split: str | None, validated_on: Sequence[str]) -> Dataset:
+def _read_split(layout: Layout, split: str | None, validated_on: set[str]) -> Dataset:
     if split is None or split in layout.splits:
         return read_dataset(layout, [split or "train"])
     if split == "val" and "train" in layout.splits:  # the images that training held out
-        dataset, held_out = read_dataset(layout, ["train"]), set(validated_on)
-        if samples := [sample for sample in dataset.samples if sample.fingerprint in held_out]:
+        dataset = read_dataset(layout, ["train"])
+        if samples := [sample for sample in dataset.samples if sample.fingerprint in validated_on]:
             return replace(dataset, samples=tuple(samples))
     raise InputError(f"{layout.root}: has no split {split!r}, only {', '.join(layout.splits)}")
 
 
-def with_classes_of(model: Model, dataset: Dataset, layout: Layout) -> Dataset:
-    """Number the data's classes as the model does, matching them by name."""
-    names = model.names
-    if model.info.is_generic:
+def with_classes_of(detector: Detector, dataset: Dataset, layout: Layout) -> Dataset:
+    """Number the data's classes as the detector does, matching them by name."""
+    names = list(getattr(detector, "names", ()))
+    is_numbered = all(name.isdecimal() for name in dataset.names)
+    if isinstance(detector, Model) and detector.info.is_generic:
         return dataset.as_one_class(names[0])
+    if not names:
+        if is_numbered and "yolo" in dataset.formats:  # the split may lack some of the numbers
+            names = list(map(str, range(1 + max(map(int, dataset.names), default=0))))
+        return dataset.renumbered(names)
     if dataset.names and not set(dataset.names) & set(names):
-        if not all(name.isdecimal() and int(name) < len(names) for name in dataset.names):
+        if not is_numbered or max(map(int, dataset.names)) >= len(names):
             raise InputError(
                 f"{layout.root}: its classes ({', '.join(dataset.names)}) are not the model's "
                 f"({', '.join(names)}); classes match by name"

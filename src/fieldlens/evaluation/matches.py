@@ -24,6 +24,10 @@ class Outcome:
     """The object that each detection found, or `UNMATCHED`."""
 
     @property
+    def true_count(self) -> int:
+        return int((~self.sample.objects.is_difficult).sum())
+
+    @property
     def is_right(self) -> Flags:
         return self.objects != UNMATCHED
 
@@ -42,9 +46,8 @@ class Outcome:
         truth, missed = self.sample.objects.class_ids, self.is_missed
         objects = self.objects.copy()
         wrong, free = np.flatnonzero(~self.is_right), np.flatnonzero(missed)
-        pairs = overlapping_pairs(
-            _exact(self.found.xyxy[wrong]), _exact(self.sample.objects.xyxy[free]), MATCH_IOU
-        )
+        boxes, labelled = _exact(self.found.xyxy), _exact(self.sample.objects.xyxy)
+        pairs = overlapping_pairs(boxes[wrong], labelled[free], MATCH_IOU)
         neither = np.zeros(len(free), bool)
         rows, columns = assign(by_preference(pairs, is_ignored=neither), is_crowd=neither)
         objects[wrong[rows]], missed[free[columns]] = free[columns], False
@@ -57,11 +60,8 @@ def candidate_pairs(sample: Sample, found: Detections) -> Pairs:
 
     For a crowd, the overlap is the share of the detection that lies in it.
     """
-    boxes, truth, is_crowd = (
-        _exact(found.xyxy),
-        _exact(sample.objects.xyxy),
-        sample.objects.is_crowd,
-    )
+    boxes, truth = _exact(found.xyxy), _exact(sample.objects.xyxy)
+    is_crowd = sample.objects.is_crowd
     pairs = overlapping_pairs(boxes, truth, MATCH_IOU)
     if is_crowd.any():
         within = overlapping_pairs(boxes, truth[is_crowd], MATCH_IOU, share_inside)
@@ -72,12 +72,11 @@ def candidate_pairs(sample: Sample, found: Detections) -> Pairs:
 
 def match(sample: Sample, found: Detections, candidates: Pairs) -> Outcome:
     """`found` is best first, and `candidates` are its `candidate_pairs`."""
-    rows, columns = assign(
-        by_preference(candidates, sample.objects.is_difficult), sample.objects.is_crowd
-    )
+    truth = sample.objects
+    rows, columns = assign(by_preference(candidates, truth.is_difficult), truth.is_crowd)
     objects = np.full(len(found), UNMATCHED)
     objects[rows] = columns
-    counted = ~np.append(sample.objects.is_difficult, False)[objects]
+    counted = ~np.append(truth.is_difficult, False)[objects]
     return Outcome(sample, found[counted], objects[counted])
 
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from fieldlens.core.boxes import as_boxes
 from fieldlens.core.detections import Detections
 from fieldlens.core.errors import InputError
 from fieldlens.core.nms import SCORE_FLOOR
@@ -30,7 +29,9 @@ def read_predictions(
     """
     content = _read_json(path)
     ids = ids or (own_ids if _has_bare_ids(content) else None)
-    key = _read_json(ids) if ids else content if isinstance(content, dict) else None
+    key = content if isinstance(content, dict) else None
+    if ids:
+        key = _read_json(ids)
     try:
         files = {str(image["id"]): image["file_name"] for image in key["images"]} if key else {}
         names = {int(kind["id"]): str(kind["name"]) for kind in key["categories"]} if key else None
@@ -83,18 +84,15 @@ def _finder(samples: Sequence[Sample], source: Path) -> Callable[[str], Sample]:
     for sample in samples:
         parts, stem = tuple(sample.name.split("/")), sample.path.stem
         # Tools write a name such as 0012.jpg as the number 12.
-        forms = {(stem,), (str(int(stem)) if stem.isdecimal() else stem,)}
-        for form in forms | {parts[start:] for start in range(len(parts))}:
-            known[form].append(sample)
+        keys = {(stem,), (str(int(stem)) if stem.isdecimal() else stem,)}
+        for key in keys | {parts[start:] for start in range(len(parts))}:
+            known[key].append(sample)
 
     @cache
     def find(name: str) -> Sample:
-        parts = PureWindowsPath(name).parts
-        forms = [
-            *(parts[start:] for start in range(len(parts))),
-            (PureWindowsPath(name).stem,),
-        ]
-        matches = next(filter(None, map(known.get, forms)), [])
+        path = PureWindowsPath(name)
+        keys = [path.parts[start:] for start in range(len(path.parts))] + [(path.stem,)]
+        matches = next(filter(None, map(known.get, keys)), [])
         if len(matches) != 1:
             cause = "could be several images" if matches else "is none of the images being scored"
             raise InputError(f"{source}: image {name!r} {cause}; check --split, or {_GIVE_IDS}")
@@ -123,7 +121,6 @@ def _classes(
 
 def _detections(rows: Sequence[Sequence[float]], class_of: Mapping[int, int]) -> Detections:
     table = np.array(rows, float).reshape(-1, 6)
-    boxes = as_boxes(np.hstack([table[:, :2], table[:, :2] + table[:, 2:4]]))
-    class_ids = np.array([class_of[int(number)] for number in table[:, 5]], np.int64)
-    found = Detections(boxes, table[:, 4].astype(np.float32), class_ids)
+    boxes = np.hstack([table[:, :2], table[:, :2] + table[:, 2:4]])
+    found = Detections.from_lists(boxes, table[:, 4], [class_of[int(n)] for n in table[:, 5]])
     return found[found.scores >= SCORE_FLOOR]

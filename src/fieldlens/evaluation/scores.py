@@ -7,35 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from fieldlens.core.arrays import Boxes, Flags, Floats, Indices, Size
-from fieldlens.core.boxes import area
+from fieldlens.core.arrays import Flags, Floats, Indices, Size
 from fieldlens.core.detections import Detections
+from fieldlens.core.errors import InputError
 from fieldlens.datasets import Sample
-from fieldlens.datasets.leaks import leak_warning
+from fieldlens.datasets.duplicates import leak_warning
 from fieldlens.evaluation.average_precision import Ranking, SizeRange
 from fieldlens.evaluation.confidence import choose_threshold
 from fieldlens.evaluation.matches import Outcome, candidate_pairs, match
 
-Selector = Callable[[Boxes, Indices, Size], Flags]
-
-
-def _pixels(boxes: Boxes, _: Size) -> Floats:
-    return area(boxes)
-
-
-def _share(boxes: Boxes, size: Size) -> Floats:
-    return area(boxes) / math.prod(size)
+Selector = Callable[[Detections, Size], Flags]
 
 
 TINY_SHARE = 0.001
 """Of the image's area."""
 
 _SIZES = {
-    "tiny": SizeRange(_share, 0, TINY_SHARE),
-    "small": SizeRange(_pixels, 0, 32**2),
-    "medium": SizeRange(_pixels, 32**2, 96**2),
-    "large": SizeRange(_pixels, 96**2, math.inf),
-    "all": SizeRange(_pixels, 0, math.inf),
+    "tiny": SizeRange(0, TINY_SHARE, is_relative=True),
+    "small": SizeRange(0, 32**2),
+    "medium": SizeRange(32**2, 96**2),
+    "large": SizeRange(96**2, math.inf),
+    "all": SizeRange(0, math.inf),
 }
 
 
@@ -68,7 +60,9 @@ HEADLINE = "precision", "recall", "ap50", "ap50_95"
 
 
 def format_metric(value: float | None) -> str:
-    return "-" if value is None else str(value) if isinstance(value, int) else f"{value:.3f}"
+    if value is None:
+        return "-"
+    return str(value) if isinstance(value, int) else f"{value:.3f}"
 
 
 @dataclass(frozen=True)
@@ -94,15 +88,7 @@ class Scores:
     @property
     def counts(self) -> Indices:
         """The true and the found number of objects in each image, `[images, 2]`."""
-        return np.array(
-            [
-                (
-                    (~outcome.sample.objects.is_difficult).sum(),
-                    len(outcome.above(self.threshold).found),
-                )
-                for outcome in self.outcomes
-            ]
-        )
+        return np.array([(o.true_count, len(o.above(self.threshold).found)) for o in self.outcomes])
 
     @property
     def count_mae(self) -> float:
@@ -143,6 +129,12 @@ def score(
     threshold: float | None = None,
 ) -> Scores:
     """Score each sample's detections. With no `threshold`, the best for these data is chosen."""
+    unnamed = set(Detections.join(found).class_ids.tolist()) - set(range(len(names)))
+    if unnamed:
+        raise InputError(
+            f"a detection has class {min(unnamed)}, but only {len(names)} classes are named "
+            f"({', '.join(names)}); give the detector `names`"
+        )
     found = [seen.best_first() for seen in found]
     candidates = [candidate_pairs(s, seen) for s, seen in zip(samples, found, strict=True)]
     outcomes = list(map(match, samples, found, candidates))
@@ -166,21 +158,21 @@ def score(
 
 
 def _of_class(class_id: int) -> Selector:
-    return lambda _boxes, class_ids, _size: class_ids == class_id
+    return lambda objects, _size: objects.class_ids == class_id
 
 
 def _of_size(sizes: SizeRange) -> Selector:
-    return lambda boxes, _class_ids, image_size: sizes.holds(boxes, image_size)
+    return lambda objects, image_size: sizes.holds(objects.xyxy, image_size)
 
 
 def _metrics(outcomes: Sequence[Outcome], select: Selector, table: Floats) -> Metrics:
     right = false = missed = 0
     for outcome in outcomes:
         sample, found = outcome.sample, outcome.found
-        wanted = select(sample.objects.xyxy, sample.objects.class_ids, sample.size)
+        wanted = select(sample.objects, sample.size)
         right += int(wanted[outcome.objects[outcome.is_right]].sum())
         missed += int(wanted[outcome.is_missed].sum())
-        false += int(select(found.xyxy, found.class_ids, sample.size)[~outcome.is_right].sum())
+        false += int(select(found, sample.size)[~outcome.is_right].sum())
     objects = right + missed
     if not objects:
         return Metrics(0, 0.0 if false else None, None, None, None, None, None, None)

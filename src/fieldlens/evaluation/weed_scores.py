@@ -1,7 +1,6 @@
 """Score weed maps against pixel masks."""
 
 import logging
-import os
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -13,17 +12,19 @@ import cv2
 import numpy as np
 
 from fieldlens.core.arrays import Pixels
-from fieldlens.core.detections import Detections, Detector
+from fieldlens.core.detections import Detections
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike, fingerprint
 from fieldlens.core.images import PhotoFile
 from fieldlens.core.progress import progress_bar
+from fieldlens.datasets.duplicates import count_leaking
 from fieldlens.datasets.layout import Layout, find_layout
-from fieldlens.datasets.leaks import count_leaking
 from fieldlens.datasets.masks import MaskFile, find_masks
 from fieldlens.datasets.reader import read_what_can_be
 from fieldlens.evaluation.evaluator import choose_split
-from fieldlens.runtime import Model, load
+from fieldlens.runtime import Model
+from fieldlens.runtime.model import load_for
+from fieldlens.runtime.predictor import DetectorLike
 from fieldlens.weed_maps import WeedMap, WeedMapper
 from fieldlens.weed_maps.components import Components
 from fieldlens.weed_maps.mapper import SPECK_SHARE
@@ -73,7 +74,7 @@ def has_only_masks(data: PathLike) -> bool:
 
 def evaluate_weeds(
     data: PathLike,
-    model: PathLike | Model | Detector | None = None,
+    model: DetectorLike = None,
     *,
     methods: Sequence[str] = (DEFAULT_METHOD,),
     split: str | None = None,
@@ -85,7 +86,7 @@ def evaluate_weeds(
     """
     layout = find_layout(data)
     chosen = choose_split(layout, split)
-    detector = load(model) if isinstance(model, str | os.PathLike) else model
+    detector = None if model is None else load_for(model, is_many=False)
     names = METHODS if "all" in methods else methods
     if not detector:  # where the masks show no crop, there is none
         mapping = {"fallow": True} | mapping
@@ -105,13 +106,11 @@ def evaluate_weeds(
                 seconds[name].append(time.perf_counter() - started)
                 tallies[name].update(tally(found, truth, file.has_weeds))
             advance(done / len(masks), "")
-    rows = {
-        n: figures(tallies[n]) | {"milliseconds": 1000 * float(np.median(seconds[n]))}
-        for n in mappers
-    }
-    return WeedEvaluation(
-        chosen or "all", len(masks), "model" if detector else "masks", rows, leaking
-    )
+    rows = {name: figures(counts) for name, counts in tallies.items()}
+    for name, row in rows.items():
+        row["milliseconds"] = 1000 * float(np.median(seconds[name]))
+    crops_from = "model" if detector else "masks"
+    return WeedEvaluation(chosen or "all", len(masks), crops_from, rows, leaking)
 
 
 def crop_boxes(truth: Pixels) -> Detections:
@@ -119,7 +118,7 @@ def crop_boxes(truth: Pixels) -> Detections:
     is_crop, side = (truth == CROP).view(np.uint8), int(_JOINING_SHARE * max(truth.shape)) | 1
     joined = cv2.morphologyEx(is_crop, cv2.MORPH_CLOSE, np.ones((side, side), np.uint8))
     boxes = Components(joined).boxes[1:]
-    return Detections(boxes, np.ones(len(boxes), np.float32), np.zeros(len(boxes), np.int64))
+    return Detections.labels(boxes, np.zeros(len(boxes)))
 
 
 def tally(found: WeedMap, truth: Pixels, has_weeds: bool) -> dict[str, int]:
@@ -136,10 +135,8 @@ def tally(found: WeedMap, truth: Pixels, has_weeds: bool) -> dict[str, int]:
     }
     if has_weeds:
         components = Components((truth == WEED).view(np.uint8))
-        areas, marked = (
-            components.areas,
-            np.bincount(components.labels[found.mask == WEED], minlength=components.count),
-        )
+        areas = components.areas
+        marked = np.bincount(components.labels[found.mask == WEED], minlength=components.count)
         is_weed = areas >= SPECK_SHARE * truth.size
         is_hit, is_inner = is_weed & (2 * marked >= areas), ~is_at_edge(components.boxes, truth)
         counts |= {
@@ -162,9 +159,7 @@ def figures(counts: Counter[str]) -> dict[str, float | None]:
         return part / whole if whole else None
 
     soil, plant = counts["soil"], counts["plant"]
-    by_class = [
-        counts[f"{kind} right"] / counts[kind] for kind in ("soil", "plant") if counts[kind]
-    ]
+    by_class = [counts[f"{k} right"] / counts[k] for k in ("soil", "plant") if counts[k]]
     return {
         "mean_pixel_accuracy": float(np.mean(by_class)) if by_class else None,
         "pixel_accuracy": share(counts["soil right"] + counts["plant right"], soil + plant),

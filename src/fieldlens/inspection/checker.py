@@ -5,22 +5,25 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
+from fieldlens.core.boxes import area
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike, make_folder, write_atomically
-from fieldlens.core.parallel import usable_cores
+from fieldlens.core.views import plan_views
 from fieldlens.datasets import Dataset
 from fieldlens.datasets.duplicates import links_across
 from fieldlens.datasets.layout import Layout, find_layout
+from fieldlens.datasets.object_sizes import choose_crop, choose_head_levels, choose_minutes
 from fieldlens.datasets.problems import Problem
 from fieldlens.datasets.reader import read_what_can_be
-from fieldlens.datasets.trainability import assess, untrained_classes
+from fieldlens.datasets.training_data import Trainable, assess, untrained_classes
 from fieldlens.evaluation.evaluator import detect_samples, with_classes_of
-from fieldlens.inspection.doubts import doubtful_boxes
+from fieldlens.inspection.box_checks import Suspect, doubtful_boxes, suspect
 from fieldlens.inspection.findings import Check, Leak
-from fieldlens.inspection.plan import describe_plan
 from fieldlens.inspection.sheet import draw_sheet, require_replaceable
-from fieldlens.inspection.suspects import Suspect, suspect
-from fieldlens.runtime import Model, load
+from fieldlens.runtime import Model
+from fieldlens.runtime.model import load_for
 
 _MOST_SUSPECTS = 200
 
@@ -35,8 +38,8 @@ def check(
     """
     layout = find_layout(data)
     sheet = _sheet_path(out, layout)
-    if model is not None and not isinstance(model, Model):
-        model = load(model, streams=usable_cores())
+    if model is not None:
+        model = load_for(model, is_many=True)
     dataset = read_what_can_be(layout)
     # Images without usable labels can leak as well, once they get some.
     listed = [(path, split) for split, paths in layout.splits.items() for path in paths]
@@ -65,10 +68,8 @@ def check(
         sheet or _temporary_sheet(),
     )
     make_folder(result.sheet.parent)
-    write_atomically(
-        result.sheet,
-        draw_sheet(result, Path(data).resolve().name, dict(zip(names, paths, strict=True))),
-    )
+    by_name = dict(zip(names, paths, strict=True))
+    write_atomically(result.sheet, draw_sheet(result, Path(data).resolve().name, by_name))
     return result
 
 
@@ -76,7 +77,7 @@ def _ask_train(dataset: Dataset, layout: Layout) -> tuple[list[str], list[Proble
     """What `train` would choose, and what it would object to."""
     problems = untrained_classes(dataset, layout.root)
     try:
-        return describe_plan(assess(dataset)), problems
+        return _describe_plan(assess(dataset)), problems
     except InputError as error:
         refusal = Problem("untrainable", str(layout.root), str(error))
         return [f"Nothing: {error}."], [refusal, *problems]
@@ -99,7 +100,32 @@ def _temporary_sheet() -> Path:
 
 def _suspects(dataset: Dataset, model: Model, layout: Layout) -> list[Suspect]:
     found, _ = detect_samples(model, with_classes_of(model, dataset, layout).samples)
-    ranked = sorted(
-        (suspect(s, seen, model.threshold) for s, seen in found.items()), key=lambda s: -s.suspicion
-    )
+    suspects = [suspect(sample, seen, model.threshold) for sample, seen in found.items()]
+    ranked = sorted(suspects, key=lambda one: -one.suspicion)
     return [one for one in ranked[:_MOST_SUSPECTS] if one.suspicion]
+
+
+def _describe_plan(data: Trainable) -> list[str]:
+    train, val, sizes = data.train, data.val, data.sizes
+    sides = np.concatenate([np.sqrt(area(s.objects.xyxy)) * sizes.scale_for(s.size) for s in train])
+    usual = min(train, key=lambda sample: abs(max(sample.size) - sizes.long_side)).size
+    view = plan_views(usual, sizes)[0]
+    tiles = f", in {len(view.tiles)} tiles" if len(view.tiles) > 1 else ""
+    heads = "one head" if choose_head_levels(sizes) == 1 else "two heads"
+    plan = [
+        f"Scale {sizes.scale:.3g}, which puts the smallest tenth of the objects at "
+        f"{np.percentile(sides, 10):.0f} px and the median at {sizes.object_size:.0f}. A "
+        f"{usual[0]}x{usual[1]} photo is seen at {view.size[0]}x{view.size[1]}{tiles}.",
+        f"Crops of {choose_crop(sizes)} px and {heads}, since the longest objects need about "
+        f"{sizes.reach} px at that scale.",
+    ]
+    if sizes.zoom_out > 1:
+        plan.append(f"A second view, {sizes.zoom_out:.1f} times smaller, for objects past that.")
+    if not val:
+        plan.append("Validation on about a tenth of the images, since no val split has objects.")
+    elif len(val) > data.validation_limit:
+        plan.append(f"Validation on {data.validation_limit} of the val split's {len(val)} images.")
+    else:
+        plan.append(f"Validation on the val split, of {len(val)} images.")
+    minutes = choose_minutes(len(train))
+    return [*plan, f"{minutes} minutes for {len(train)} images, unless a budget is given."]

@@ -12,7 +12,7 @@ from fieldlens.core.arrays import Floats
 from fieldlens.core.boxes import area
 from fieldlens.datasets import Dataset
 from fieldlens.evaluation.scores import TINY_SHARE
-from fieldlens.inspection.suspects import Suspect
+from fieldlens.inspection.box_checks import Suspect
 
 PERCENTILES = 0, 10, 50, 90, 100
 
@@ -44,20 +44,16 @@ class Check:
 
     @cached_property
     def tiny_share(self) -> float:
-        tiny = sum(
-            int((area(s.objects.xyxy) < TINY_SHARE * math.prod(s.size)).sum())
-            for s in self.dataset.samples
-        )
-        return tiny / max(1, len(self.box_sides))
+        samples = self.dataset.samples
+        is_tiny = (area(s.objects.xyxy) < TINY_SHARE * math.prod(s.size) for s in samples)
+        return sum(int(flags.sum()) for flags in is_tiny) / max(1, len(self.box_sides))
 
     @property
     def side_percentiles(self) -> dict[int, float]:
-        values = (
-            np.percentile(self.box_sides, PERCENTILES).round(1).tolist()
-            if len(self.box_sides)
-            else []
-        )
-        return dict(zip(PERCENTILES, values, strict=False))
+        if not len(self.box_sides):
+            return {}
+        values = np.percentile(self.box_sides, PERCENTILES).round(1).tolist()
+        return dict(zip(PERCENTILES, values, strict=True))
 
     def as_json(self) -> dict[str, Any]:
         samples = self.dataset.samples

@@ -30,14 +30,10 @@ def draw_disagreements(samples: Sequence[Sample], models: Mapping[str, Sightings
         size = shrunk_to(sample.size, _SIDE)
         for label, seen in models.items():
             rows = np.array(seen[sample.name]).reshape(-1, 5)
-            canvas, boxes = (
-                PhotoFile(sample.path).pixels(size).copy(),
-                rescale(rows[:, :4], sample.size, size),
-            )
-            is_false, is_alone = (
-                rows[:, 4] == UNMATCHED,
-                np.isin(rows[:, 4], list(found_by_one(sample))),
-            )
+            canvas = PhotoFile(sample.path).pixels(size).copy()
+            boxes = rescale(rows[:, :4], sample.size, size)
+            is_false = rows[:, 4] == UNMATCHED
+            is_alone = np.isin(rows[:, 4], list(found_by_one(sample)))
             draw_boxes(canvas, boxes[is_false], FALSE, 1)
             draw_boxes(canvas, boxes[~is_false & ~is_alone], SHARED, 1)
             draw_boxes(canvas, boxes[is_alone], ALONE, 3)

@@ -55,17 +55,12 @@ def draw_plots(scores: Scores, history: History) -> dict[str, bytes]:
         with plot("Training loss", xlabel="minutes", ylim=(0, None)) as axes:
             terms = {key: key.removesuffix("_loss") for key in history[0] if key.endswith("_loss")}
             _against_time(axes, history, terms, marker="")
-        with plot(
-            "Validation during training", xlabel="minutes", xlim=(0, None), ylim=(0, 1.02)
-        ) as axes:
+        from_zero = {"xlim": (0, None), "ylim": (0, 1.02)}
+        with plot("Validation during training", xlabel="minutes", **from_zero) as axes:
             _against_time(axes, history, _METRICS, marker=".")
         unit_square = {"xlim": (0, 1), "ylim": (0, 1.02)}
-        with plot(
-            "Precision against recall at IoU 0.5",
-            xlabel="recall",
-            ylabel="precision",
-            **unit_square,
-        ) as axes:
+        title = "Precision against recall at IoU 0.5"
+        with plot(title, xlabel="recall", ylabel="precision", **unit_square) as axes:
             for name, precision in zip(scores.names, scores.precision_at_recall, strict=True):
                 if not np.isnan(precision).all():
                     axes.plot(RECALL_LEVELS, precision, label=f"{name} {precision.mean():.3f}")

@@ -56,13 +56,11 @@ def as_latex(tables: Iterable[Table], notes: Iterable[str]) -> str:
             rf"\caption{{{escaped(table.caption)}}}",
             r"\resizebox{\linewidth}{!}{%",
             rf"\begin{{tabular}}{{l{'c' * (len(table.headings) - 1)}}}",
-            *(
-                r"\toprule",
-                line(table.headings),
-                r"\midrule",
-                *map(line, table.rows),
-                r"\bottomrule",
-            ),
+            r"\toprule",
+            line(table.headings),
+            r"\midrule",
+            *map(line, table.rows),
+            r"\bottomrule",
             r"\end{tabular}}",
             r"\end{table}",
         ]

@@ -9,6 +9,8 @@ Words = tuple[str, ...]
 _ROBOFLOW_TAIL = re.compile(r"_[a-z]+\.rf\.[0-9a-f]+$", re.IGNORECASE)
 _DATE = re.compile(r"(.*_)?(19|20)\d\d_?[01]\d_?[0-3]\d")
 _ROW = re.compile(r"\d\d?|(r|row|c|col|x|y|tile|patch|chip)\d+", re.IGNORECASE)
+_LAST_NUMBER = re.compile(r"(.*?)(\d{1,18})")
+_CAMERA_WORD = re.compile(r"img|dsc|dji|image|photo", re.IGNORECASE)
 _LARGEST_GUESSED_SHARE = 0.1
 _FEW_TILES, _MOST_TILES = 16, 150
 _NEAR_FRAMES = 30
@@ -37,33 +39,31 @@ def sure_sources(stems: Sequence[str]) -> list[str]:
     which is many photos.
     """
     sources = _sources(stems, only_sure=True)
-    forms = defaultdict(set)
+    variants = defaultdict(set)
     for source, stem in zip(sources, stems, strict=True):
-        forms[source].add(stem)
-    photos = {source for source, names in forms.items() if 1 < len(names) <= _MOST_TILES}
-    photos -= _grid_rows(forms)
+        variants[source].add(stem)
+    photos = {source for source, names in variants.items() if 1 < len(names) <= _MOST_TILES}
+    photos -= _grid_rows(variants)
     return [source if source in photos else f"/{n}" for n, source in enumerate(sources)]
 
 
 def are_near_frames(first: str, second: str) -> bool:
     """Whether two names differ only by a small step in their last number."""
-    a, b = (
-        re.fullmatch(r"(.*?)(\d{1,18})", _ROBOFLOW_TAIL.sub("", stem)) for stem in (first, second)
-    )
+    a, b = (_LAST_NUMBER.fullmatch(_ROBOFLOW_TAIL.sub("", stem)) for stem in (first, second))
     return bool(a and b and a[1] == b[1] and abs(int(a[2]) - int(b[2])) <= _NEAR_FRAMES)
 
 
-def _grid_rows(forms: Mapping[str, Set[str]]) -> set[str]:
+def _grid_rows(variants: Mapping[str, Set[str]]) -> set[str]:
     """The sources that are one row among others, as `ortho_3` is for the tile `ortho_3_7`."""
     # Pixel offsets, as in `ortho_640_0` and `ortho_0_640`, are the same numbers both ways.
     columns = {
         _words(stem)[-1]
-        for source, stems in forms.items()
+        for source, stems in variants.items()
         for stem in stems
         if "_".join(_words(stem)) != source
     }
     rows = defaultdict(set)
-    for source in forms:
+    for source in variants:
         mosaic, _, last = source.rpartition("_")
         if _ROW.fullmatch(last) or last in columns:
             rows[mosaic].add(source)
@@ -106,9 +106,7 @@ def _is_sure(start: Words, ending: Words) -> bool:
     if not re.search(r"\d", beginning):
         return all(word.isalpha() for word in ending)
     is_counter = len(ending) == 1 and re.fullmatch(r"0\d+|\d{3,}", ending[0])
-    has_camera_name = any(
-        re.fullmatch(r"img|dsc|dji|image|photo", word, re.I) for word in ending[:-1]
-    )
+    has_camera_name = any(map(_CAMERA_WORD.fullmatch, ending[:-1]))
     return not (is_counter or has_camera_name or _DATE.fullmatch(beginning))
 
 

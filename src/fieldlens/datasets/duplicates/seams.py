@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from fieldlens.core.arrays import Floats, Pixels
-from fieldlens.datasets.duplicates.signature import SIDE, Rim
+from fieldlens.datasets.duplicates.signature import SIDE, Border
 
 Edges = Sequence[Floats]
 """The details of some pictures' left, right, top and bottom edges."""
@@ -20,19 +20,19 @@ _OPPONENT_COLOURS = np.array([[0.3, 0.6, 0.1], [3, -3, 0], [1.5, 1.5, -3]], np.f
 _STRONG_EDGE = 8
 
 
-def are_tiled(groups: Sequence[Sequence[Rim]]) -> bool:
+def are_tiled(groups: Sequence[Sequence[Border]]) -> bool:
     """Whether pictures meet others of their own group, far more than luck would have it."""
     groups = groups[:: 1 + len(groups) // _MOST_GROUPS]
-    edges = [[_details(lines) for lines in zip(*rims, strict=True)] for rims in groups]
-    strangers = edges[1:] + edges[:1]
-    tiled = sum(map(_has_seam, edges, strangers))
+    edges = [[_details(lines) for lines in zip(*borders, strict=True)] for borders in groups]
+    unrelated = edges[1:] + edges[:1]
+    tiled = sum(map(_has_seam, edges, unrelated))
     return tiled >= max(2, _LEAST_TILED_SHARE * len(groups))
 
 
-def _has_seam(own: Edges, strangers: Edges) -> bool:
-    # Strangers, and lines laid the wrong way round, show how well so many pairs agree by luck.
+def _has_seam(own: Edges, unrelated: Edges) -> bool:
+    # Unrelated pictures and reversed lines show how well so many pairs agree by luck.
     reversed_lines = [lines[:, ::-1] for lines in own]
-    chance = max(_best_match(own, strangers), _best_match(own, reversed_lines))
+    chance = max(_best_match(own, unrelated), _best_match(own, reversed_lines))
     return _best_match(own, own) > max(_LEAST_CORRELATION, chance + _LEAST_OVER_CHANCE)
 
 

@@ -1,1 +1,1 @@
-"""A module a label format. Readers give `Marks`, and know nothing of folders or images."""
+"""A module a label format. Readers give `Labels`, and know nothing of folders or images."""

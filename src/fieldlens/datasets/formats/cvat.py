@@ -7,19 +7,19 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
-from fieldlens.core.files import read_text
-from fieldlens.datasets.formats.documents import MAX_INDEX_BYTES, parse_xml, reading
-from fieldlens.datasets.formats.marks import (
+from fieldlens.datasets.formats.documents import MAX_INDEX_BYTES, read_xml, reading
+from fieldlens.datasets.formats.labels import (
     Entry,
     Index,
-    Marks,
+    LabelBuilder,
+    Labels,
     Point,
     around_ellipse,
     as_points,
     is_true,
     number,
     rectangle,
-    turned_box,
+    rotated_box,
 )
 
 _BOXLESS_TYPES = "points", "polyline", "skeleton", "tag"
@@ -35,21 +35,22 @@ class _Video(NamedTuple):
 
 
 def read_index(path: Path) -> Index:
-    root, entries = parse_xml(read_text(path, MAX_INDEX_BYTES), path), []
+    root, entries = read_xml(path, MAX_INDEX_BYTES), []
     for image in root.findall("image"):
         with reading(path, f"image {image.get('name')}"):
-            marks = Marks((number(image.get("width", 0)), number(image.get("height", 0))))
+            builder = LabelBuilder(number(image.get("width", 0)), number(image.get("height", 0)))
             for shape in image:
-                _add(marks, shape, shape)
-            entries.append(Entry(image.attrib["name"], marks, image.get("subset", "")))
+                _add(builder, shape, shape)
+            labels = builder.build(path, "cvat")
+            entries.append(Entry(image.attrib["name"], labels, image.get("subset", "")))
 
     with reading(path, "meta"):
         videos = {} if entries else dict(_videos(root))
     tracked, empty = _frames(root, videos, path)
 
-    labels = root.findall("meta/*/labels/label")
-    names = [x.findtext("name", "") for x in labels if x.findtext("type") not in _BOXLESS_TYPES]
-    return Index("cvat", entries + tracked, [name for name in names if name.strip()], empty)
+    classes = root.findall("meta/*/labels/label")
+    names = [x.findtext("name", "") for x in classes if x.findtext("type") not in _BOXLESS_TYPES]
+    return Index(entries + tracked, [name for name in names if name.strip()], empty)
 
 
 def _videos(root: Element) -> Iterator[tuple[str | None, _Video]]:
@@ -77,8 +78,8 @@ def _frames(
     root: Element, videos: dict[str | None, _Video], path: Path
 ) -> tuple[list[Entry], list[Entry]]:
     """The frames that tracks reach, and the rest of the videos, which are empty."""
-    tracked: dict[tuple[str, int], Marks] = {}
-    untold: set[tuple[str, int]] = set()
+    tracked: dict[tuple[str, int], LabelBuilder] = {}
+    unlabelled: set[tuple[str, int]] = set()
     for track in root.findall("track"):
         unknown = _Video(track.get("subset", ""), range(0), (0, 0))
         subset, frames, size = videos.get(track.get("task_id")) or videos.get(None, unknown)
@@ -86,28 +87,26 @@ def _frames(
             shapes = [(int(s.attrib["frame"]), s) for s in track if s.tag != "attribute"]
             for frame, shape in shapes:
                 if (subset, frame) not in tracked:
-                    tracked[subset, frame] = Marks(size)
+                    tracked[subset, frame] = LabelBuilder(*size)
                 if not is_true(shape.get("outside")):
                     _add(tracked[subset, frame], track, shape)
             # CVAT writes a shape for every frame. Between bare key frames, none is empty.
             for (first, shape), (last, _) in pairwise(shapes):
                 if not is_true(shape.get("outside")):
                     between = range(max(first + 1, frames.start), min(last, frames.stop))
-                    untold.update((subset, frame) for frame in between)
+                    unlabelled.update((subset, frame) for frame in between)
 
-    def entry(subset: str, frame: int, marks: Marks) -> Entry:
-        return Entry(f"{subset}/frame_{frame:06}".lstrip("/"), marks, subset)
+    def entry(subset: str, frame: int, labels: Labels) -> Entry:
+        return Entry(f"{subset}/frame_{frame:06}".lstrip("/"), labels, subset)
 
-    empty = [
-        entry(subset, frame, Marks(size))
-        for subset, frames, size in videos.values()
-        for frame in frames
-        if (subset, frame) not in tracked and (subset, frame) not in untold
-    ]
-    return [entry(*key, marks) for key, marks in tracked.items()], empty
+    empty, listed = [], tracked.keys() | unlabelled
+    for subset, frames, size in videos.values():
+        nothing = LabelBuilder(*size).build(path, "cvat")
+        empty += [entry(subset, n, nothing) for n in frames if (subset, n) not in listed]
+    return [entry(*key, builder.build(path, "cvat")) for key, builder in tracked.items()], empty
 
 
-def _add(marks: Marks, owner: Element, shape: Element) -> None:
+def _add(builder: LabelBuilder, owner: Element, shape: Element) -> None:
     """The `owner` has the label: the shape itself, or its track."""
     label, group = owner.get("label"), owner.get("group_id", "0")
     if label and (outline := _outline(shape)):
@@ -115,9 +114,9 @@ def _add(marks: Marks, owner: Element, shape: Element) -> None:
         difficult, crowd = flags.get("difficult", False), flags.get("is_crowd", False)
         # Grouped outlines are the parts of one object, where grouped boxes are whole objects.
         is_part = group != "0" and shape.tag in ("polygon", "mask")
-        marks.add(label, outline, difficult, crowd, group if is_part else None)
+        builder.add(label, outline, difficult, crowd, group if is_part else None)
     elif shape.tag != "tag":  # which describes the whole image
-        marks.pass_over(shape.tag if label else f"{shape.tag}, with no label")
+        builder.skip(shape.tag if label else f"{shape.tag}, with no label")
 
 
 def _outline(shape: Element) -> list[Point]:
@@ -127,12 +126,12 @@ def _outline(shape: Element) -> list[Point]:
     degrees = number(shape.get("rotation", 0))
     match shape.tag:
         case "box":
-            return turned_box(numbers("xtl", "ytl", "xbr", "ybr"), degrees)
+            return rotated_box(numbers("xtl", "ytl", "xbr", "ybr"), degrees)
         case "polygon":
             return as_points(pair.split(",") for pair in shape.attrib["points"].split(";"))
         case "ellipse":
-            x, y, across, down = numbers("cx", "cy", "rx", "ry")
-            return around_ellipse(x, y, across, down, degrees)
+            x, y, x_radius, y_radius = numbers("cx", "cy", "rx", "ry")
+            return around_ellipse(x, y, x_radius, y_radius, degrees)
         case "mask":
             return rectangle(*numbers("left", "top", "width", "height"))
     return []

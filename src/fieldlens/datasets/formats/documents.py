@@ -8,7 +8,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from fieldlens.core.errors import InputError
-from fieldlens.core.files import read_text
+from fieldlens.core.files import MAX_TEXT_BYTES, read_text
 
 MAX_INDEX_BYTES = 512 << 20
 """For a file that holds a whole data set's labels, or an image. COCO's largest has 450 MB."""
@@ -27,16 +27,15 @@ def is_blank(head: bytes) -> bool:
 
 
 def read_json(path: Path) -> Any:
-    text = read_text(path, MAX_INDEX_BYTES)
-    _refuse_empty(text, path)
+    text = _content(path, MAX_INDEX_BYTES)
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid JSON: {error}") from None
 
 
-def parse_xml(text: str, path: Path) -> ElementTree.Element:
-    _refuse_empty(text, path)
+def read_xml(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> ElementTree.Element:
+    text = _content(path, max_bytes)
     if "<!ENTITY" in text:
         raise InputError(f"{path}: declares XML entities, which no labelling tool does")
     try:
@@ -45,9 +44,11 @@ def parse_xml(text: str, path: Path) -> ElementTree.Element:
         raise InputError(f"{path}: not valid XML: {error}") from None
 
 
-def _refuse_empty(text: str, path: Path) -> None:
+def _content(path: Path, max_bytes: int) -> str:
+    text = read_text(path, max_bytes)
     if not text or text.isspace():
         raise InputError(f"{path}: is empty")
+    return text
 
 
 @contextmanager

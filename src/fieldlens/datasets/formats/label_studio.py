@@ -6,14 +6,14 @@ from typing import Any
 from urllib.parse import unquote
 
 from fieldlens.datasets.formats.documents import reading
-from fieldlens.datasets.formats.marks import (
+from fieldlens.datasets.formats.labels import (
     Entry,
     Index,
-    Marks,
+    LabelBuilder,
     Point,
     around_ellipse,
     number,
-    turned,
+    rotated,
 )
 
 _BOXLESS = {"rle": "brush", "imageDataURL": "bitmask", "vertices": "vector", "sequence": "video"}
@@ -32,11 +32,12 @@ def read_index(tasks: Any, path: Path) -> Index:
     entries = {}
     for count, task in enumerate(tasks, 1):
         with reading(path, f"task {count}"):
-            image, marks = _image_of(task), _full(task) if "data" in task else _minimal(task)
-            if marks and image in entries:  # JSON-MIN repeats a task for each annotator
-                marks.doubts.append(("several annotations", "in several rows"))
-            entries[image] = Entry(image, marks)
-    return Index("label-studio", list(entries.values()))
+            image, builder = _image_of(task), _full(task) if "data" in task else _minimal(task)
+            if builder and image in entries:  # JSON-MIN repeats a task for each annotator
+                builder.doubts.append(("several annotations", "in several rows"))
+            labels = (builder or LabelBuilder()).build(path, "label-studio", is_pending=not builder)
+            entries[image] = Entry(image, labels)
+    return Index(list(entries.values()))
 
 
 def _image_of(task: dict[str, Any]) -> str:
@@ -51,12 +52,9 @@ def _image_of(task: dict[str, Any]) -> str:
     return name if "." in name.rpartition("/")[2] else upload or name
 
 
-def _full(task: dict[str, Any]) -> Marks | None:
-    done = [
-        a
-        for a in task.get("annotations") or task.get("completions") or ()
-        if not a.get("was_cancelled")
-    ]
+def _full(task: dict[str, Any]) -> LabelBuilder | None:
+    annotations = task.get("annotations") or task.get("completions") or ()
+    done = [annotation for annotation in annotations if not annotation.get("was_cancelled")]
     if not done:
         return None
     chosen = max(done, key=lambda a: (bool(a.get("ground_truth")), str(a.get("updated_at"))))
@@ -64,13 +62,13 @@ def _full(task: dict[str, Any]) -> Marks | None:
     regions: defaultdict[object, dict[str, Any]] = defaultdict(dict)
     for count, result in enumerate(chosen["result"]):
         regions[result.get("id") or count] |= result | result.get("value", {})
-    marks = _marks(list(regions.values()))
+    builder = _builder(list(regions.values()))
     if len(done) > 1 and not chosen.get("ground_truth"):
-        marks.doubts.append(("several annotations", f"{len(done)} of them"))
-    return marks
+        builder.doubts.append(("several annotations", f"{len(done)} of them"))
+    return builder
 
 
-def _minimal(task: dict[str, Any]) -> Marks | None:
+def _minimal(task: dict[str, Any]) -> LabelBuilder | None:
     # With no ids, a region is known by its shape, which it repeats under each control tag.
     regions: defaultdict[tuple[str, int], dict[str, Any]] = defaultdict(dict)
     for results in (value for value in task.values() if isinstance(value, list)):
@@ -79,24 +77,24 @@ def _minimal(task: dict[str, Any]) -> Marks | None:
             shape = repr([result.get(key) for key in _GEOMETRY])
             seen[shape] += 1
             regions[shape, seen[shape]] |= result
-    return _marks(list(regions.values())) if regions or task.get("annotation_id") else None
+    return _builder(list(regions.values())) if regions or task.get("annotation_id") else None
 
 
-def _marks(regions: list[dict[str, Any]]) -> Marks:
-    marks = Marks()
+def _builder(regions: list[dict[str, Any]]) -> LabelBuilder:
+    builder = LabelBuilder()
     shapes = [region for region in regions if region.keys() & {"x", "points", *_BOXLESS}]
     if len({(shape.get("to_name"), shape.get("item_index") or 0) for shape in shapes}) > 1:
         raise ValueError("has shapes on several images; export a task for each image")
     for region in shapes:
         if boxless := region.keys() & _BOXLESS:
-            marks.pass_over(_BOXLESS[min(boxless)])
+            builder.skip(_BOXLESS[min(boxless)])
             continue
-        marks.size = number(region["original_width"]), number(region["original_height"])
-        if outline := _outline(region, marks.size[0] / 100, marks.size[1] / 100):
-            marks.add(_class_of(region), outline)
+        builder.size = number(region["original_width"]), number(region["original_height"])
+        if outline := _outline(region, builder.size[0] / 100, builder.size[1] / 100):
+            builder.add(_class_of(region), outline)
         else:
-            marks.pass_over("keypoint")
-    return marks
+            builder.skip("keypoint")
+    return builder
 
 
 def _class_of(region: dict[str, Any]) -> object:
@@ -106,22 +104,18 @@ def _class_of(region: dict[str, Any]) -> object:
     return names[0] if names else "object"
 
 
-def _outline(region: dict[str, Any], across: float, down: float) -> list[Point]:
-    """`across` and `down` are the pixels in one percent."""
+def _outline(region: dict[str, Any], x_scale: float, y_scale: float) -> list[Point]:
+    """`x_scale` and `y_scale` are the pixels in one percent."""
     if "points" in region:
-        return [(number(x) * across, number(y) * down) for x, y in region["points"]]
+        return [(number(x) * x_scale, number(y) * y_scale) for x, y in region["points"]]
     if not {"height", "radiusX"} & region.keys():
         return []
-    x, y, degrees = (
-        number(region["x"]) * across,
-        number(region["y"]) * down,
-        number(region.get("rotation") or 0),
-    )
+    x, y = number(region["x"]) * x_scale, number(region["y"]) * y_scale
+    degrees = number(region.get("rotation") or 0)
     if "radiusX" in region:
-        return around_ellipse(
-            x, y, number(region["radiusX"]) * across, number(region["radiusY"]) * down, degrees
-        )
+        radii = number(region["radiusX"]) * x_scale, number(region["radiusY"]) * y_scale
+        return around_ellipse(x, y, *radii, degrees)
     # A side is negative where a handle was dragged past the opposite one.
-    width, height = number(region["width"]) * across, number(region["height"]) * down
+    width, height = number(region["width"]) * x_scale, number(region["height"]) * y_scale
     corners = [(x + right, y + below) for right in (0, width) for below in (0, height)]
-    return turned(corners, degrees, (x, y))
+    return rotated(corners, degrees, (x, y))

@@ -8,20 +8,28 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fieldlens.datasets.dataset import Sample
 from fieldlens.datasets.formats.documents import MALFORMED, head_of, malformed, read_json, reading
-from fieldlens.datasets.formats.marks import Marks, around_ellipse, as_points, is_true, number
+from fieldlens.datasets.formats.labels import (
+    LabelBuilder,
+    Labels,
+    around_ellipse,
+    as_points,
+    is_true,
+)
 
 _OPEN_SHAPES = "point", "points", "line", "linestrip"
 
 
-def read_marks(path: Path) -> Marks:
-    return marks_in(read_json(path), path)
+def read_labels(path: Path) -> Labels:
+    return labels_in(read_json(path), path)
 
 
 def embedded_image(path: Path) -> bytes | None:
     """The image file that a LabelMe file holds; None if it holds none, or is some other JSON."""
-    return image_in(read_json(path), path) if has_telltale(head_of(path)) else None
+    return image_in(read_json(path), path) if has_labelme_keys(head_of(path)) else None
 
 
 def image_named(path: Path) -> str:
@@ -29,7 +37,7 @@ def image_named(path: Path) -> str:
     return str(content.get("imagePath")) if is_labelme(content) else ""
 
 
-def has_telltale(head: bytes) -> bool:
+def has_labelme_keys(head: bytes) -> bool:
     """Old versions write the image before the shapes."""
     return b'"shapes"' in head or b'"imageData"' in head
 
@@ -45,24 +53,24 @@ def image_in(content: Any, path: Path) -> bytes | None:
         return base64.b64decode(content["imageData"])
 
 
-def marks_in(content: Any, path: Path) -> Marks:
+def labels_in(content: Any, path: Path) -> Labels:
     with reading(path):
         if not is_labelme(content):
             raise ValueError("not LabelMe, which has a list of 'shapes'")
-        width, height = (number(content.get(key) or 0) for key in ("imageWidth", "imageHeight"))
-        marks, shapes = Marks((width, height)), list(content["shapes"])
+        builder = LabelBuilder(content.get("imageWidth"), content.get("imageHeight"))
+        shapes = list(content["shapes"])
     for count, shape in enumerate(shapes, 1):
         try:
-            _add(marks, shape)
+            _add(builder, shape)
         except MALFORMED as error:
             raise malformed(error, path, f"shape {count}") from None
-    return marks
+    return builder.build(path, "labelme")
 
 
-def _add(marks: Marks, shape: dict[str, Any]) -> None:
+def _add(builder: LabelBuilder, shape: dict[str, Any]) -> None:
     kind, points = str(shape.get("shape_type")).strip().lower(), as_points(shape["points"])
     if kind in _OPEN_SHAPES:
-        marks.pass_over(kind)
+        builder.skip(kind)
         return
     if kind == "circle":
         centre, rim = points
@@ -70,13 +78,8 @@ def _add(marks: Marks, shape: dict[str, Any]) -> None:
         points = around_ellipse(centre[0], centre[1], radius, radius)
     flags = shape | (shape.get("flags") or {})
     difficult, crowd = is_true(flags.get("difficult")), is_true(flags.get("iscrowd"))
-    marks.add(shape["label"], points, difficult, crowd, _group_of(shape))
-
-
-def _group_of(shape: dict[str, Any]) -> object:
-    """Ids start at 0, and some tools write an empty text for none."""
-    group = shape.get("group_id")
-    return None if group == "" else group
+    group = shape.get("group_id")  # ids start at 0, and some tools write an empty text for none
+    builder.add(shape["label"], points, difficult, crowd, None if group == "" else group)
 
 
 def format_labels(sample: Sample, names: Sequence[str], folder: Path) -> str:
@@ -85,18 +88,12 @@ def format_labels(sample: Sample, names: Sequence[str], folder: Path) -> str:
     shapes = [
         {
             "label": names[class_id],
-            "points": box.astype(float).round(2).reshape(2, 2).tolist(),
+            "points": np.reshape(box, (2, 2)).round(2).tolist(),
             "group_id": None,
             "shape_type": "rectangle",
             "flags": {"iscrowd" if is_crowd else "difficult": True} if is_difficult else {},
         }
-        for box, class_id, is_difficult, is_crowd in zip(
-            sample.objects.xyxy,
-            sample.objects.class_ids,
-            sample.objects.is_difficult,
-            sample.objects.is_crowd,
-            strict=True,
-        )
+        for box, class_id, is_difficult, is_crowd in sample.rows()
     ]
     content: dict[str, object] = {
         "version": "5.0.1",

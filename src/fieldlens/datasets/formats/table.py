@@ -4,14 +4,22 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import read_text
 from fieldlens.datasets.formats.documents import MAX_INDEX_BYTES, head_of, reading
-from fieldlens.datasets.formats.marks import Entry, Index, Marks, Point, is_true, number, rectangle
+from fieldlens.datasets.formats.labels import (
+    Entry,
+    Index,
+    LabelBuilder,
+    Point,
+    is_true,
+    number,
+    rectangle,
+)
 
 _HEADINGS = {
     "image": r"(image|img|photo)?(file)?(name|path)|image(id|file)?|img|file|photo|文件名|图片",
@@ -38,7 +46,7 @@ _HEADINGS = {
     "angle": r"angle|rotation|theta",
     "score": r"score|conf(idence)?",
 }
-_BOX_FORMS = (
+_BOX_FORMATS = (
     ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4"),
     ("x1", "y1", "x2", "y2"),
     ("cx", "cy", "w", "h"),
@@ -46,6 +54,7 @@ _BOX_FORMS = (
     ("x", "y", "w", "h"),
 )
 _WITHOUT_HEADER = {name: at for at, name in enumerate(("image", "x1", "y1", "x2", "y2", "class"))}
+_ROW_WITHOUT_HEADER = re.compile(r".+\.[a-zA-Z]+(\n[\d.]+){4}\n.+")
 _TITLE_ROWS = 10
 
 
@@ -61,14 +70,16 @@ def read_index(path: Path, *, is_asked_for: bool, image: str = "") -> Index | No
             raise
         return None  # a table of something else need not be readable
     found = next(_headers(text, needs_image=not image), None)
-    if not found or ("score" in found[2] and not is_asked_for):
-        if is_asked_for:
-            raise InputError(f"{path}: needs columns such as image, class, xmin, ymin, xmax, ymax")
+    if not found and is_asked_for:
+        raise InputError(f"{path}: needs columns such as image, class, xmin, ymin, xmax, ymax")
+    if not found:
         return None
     delimiter, skipped, columns = found
+    if "score" in columns and not is_asked_for:
+        return None
     if not columns.keys() & {"class", "class id"}:
         _refuse_unknown_columns(text.splitlines()[skipped - 1].split(delimiter), columns, path)
-    entries: dict[tuple[str, str], Marks] = {}
+    builders: dict[tuple[str, str], LabelBuilder] = {}
     rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
     try:
         for cells in islice(rows, skipped, None):
@@ -78,15 +89,18 @@ def read_index(path: Path, *, is_asked_for: bool, image: str = "") -> Index | No
             if any(row.values()) and _columns(cells) != columns:  # joined files repeat the header
                 with reading(path, f"line {rows.line_num}"):
                     key = row.setdefault("image", image), row.get("split", "")
-                    _add(entries.setdefault(key, Marks()), row, delimiter)
+                    _add(builders.setdefault(key, LabelBuilder()), row, delimiter)
     except csv.Error as error:
         raise InputError(f"{path}, line {rows.line_num}: {error}") from None
-    if image and not entries:
-        entries[image, ""] = Marks()
-    largest = max((max(box) for marks in entries.values() for box in marks.boxes), default=2)
-    for marks in entries.values():
-        marks.is_relative = largest < 1.5
-    return Index("csv", [Entry(name, marks, split) for (name, split), marks in entries.items()])
+    if image and not builders:
+        builders[image, ""] = LabelBuilder()
+    largest = max((max(box) for one in builders.values() for box in one.boxes), default=2)
+    return Index(
+        [
+            Entry(name, builder.build(path, "csv", is_normalised=largest < 1.5), split)
+            for (name, split), builder in builders.items()
+        ]
+    )
 
 
 def _headers(text: str, needs_image: bool) -> Iterator[tuple[str, int, dict[str, int]]]:
@@ -97,9 +111,7 @@ def _headers(text: str, needs_image: bool) -> Iterator[tuple[str, int, dict[str,
             columns = _columns(cells)
             if columns and ("image" in columns or not needs_image):
                 yield delimiter, count + 1, columns
-            elif len(cells) == 6 and re.fullmatch(
-                r".+\.[a-zA-Z]+(\n[\d.]+){4}\n.+", "\n".join(cells)
-            ):
+            elif len(cells) == 6 and _ROW_WITHOUT_HEADER.fullmatch("\n".join(cells)):
                 yield delimiter, count, _WITHOUT_HEADER
 
 
@@ -116,13 +128,16 @@ def _columns(cells: list[str]) -> dict[str, int]:
     }
     if "name" in words:
         columns.setdefault("class" if "image" in columns else "image", words.index("name"))
-    # Width and height are the box's, unless the box is told without them.
-    is_told = any(columns.keys() >= set(form) for form in _BOX_FORMS)
+    # Width and height are the box's, unless the box is given without them.
+    has_box = bool(_box_format(columns))
     for word, own in (("width", "w"), ("height", "h")):
         if word in columns:
-            columns.setdefault(f"image {word}" if is_told else own, columns.pop(word))
-    has_box = any(columns.keys() >= set(form) for form in _BOX_FORMS)
-    return columns if has_box else {}
+            columns.setdefault(f"image {word}" if has_box else own, columns.pop(word))
+    return columns if _box_format(columns) else {}
+
+
+def _box_format(columns: Iterable[str]) -> tuple[str, ...]:
+    return next(filter(set(columns).issuperset, _BOX_FORMATS), ())
 
 
 def _refuse_unknown_columns(headings: list[str], columns: dict[str, int], path: Path) -> None:
@@ -134,9 +149,9 @@ def _refuse_unknown_columns(headings: list[str], columns: dict[str, int], path: 
         )
 
 
-def _add(marks: Marks, row: dict[str, str], delimiter: str) -> None:
-    form = next(form for form in _BOX_FORMS if row.keys() >= set(form))
-    cells, name = [row[key] for key in form], row.get("class", row.get("class id", "object"))
+def _add(builder: LabelBuilder, row: dict[str, str], delimiter: str) -> None:
+    keys = _box_format(row)
+    cells, name = [row[key] for key in keys], row.get("class", row.get("class id", "object"))
     if not row["image"]:
         raise ValueError("names no image")
     if not any(cells):  # an image with nothing in it
@@ -149,19 +164,19 @@ def _add(marks: Marks, row: dict[str, str], delimiter: str) -> None:
             f"the angle {row['angle']} has no agreed unit or pivot in a CSV; export COCO or CVAT "
             f"labels, or remove the column if the boxes are upright"
         )
-    outline = _outline(form, [number(cell) for cell in cells])
-    marks.add(name, outline, is_true(row.get("difficult")), is_true(row.get("crowd")))
+    outline = _outline(keys, [number(cell) for cell in cells])
+    builder.add(name, outline, is_true(row.get("difficult")), is_true(row.get("crowd")))
     # Beside the corners, `width` and `height` are the image's, unless they repeat the box's.
-    x1, y1, x2, y2 = marks.boxes[-1]
+    x1, y1, x2, y2 = builder.boxes[-1]
     size = number(row.get("image width") or 0), number(row.get("image height") or 0)
     if math.dist(size, (x2 - x1, y2 - y1)) > 1.5:
-        marks.size = size
+        builder.size = size
 
 
-def _outline(form: tuple[str, ...], values: list[float]) -> list[Point]:
-    if form[2] == "x2":
+def _outline(keys: tuple[str, ...], values: list[float]) -> list[Point]:
+    if keys[2] == "x2":
         return list(zip(values[::2], values[1::2], strict=True))
     x, y, width, height = values
-    if form[0] == "cx":
+    if keys[0] == "cx":
         return rectangle(x - width / 2, y - height / 2, width, height)
     return rectangle(x, y, width, height)

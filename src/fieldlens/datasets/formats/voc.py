@@ -6,60 +6,59 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from fieldlens.core.files import read_text
 from fieldlens.datasets.dataset import Sample
-from fieldlens.datasets.formats.documents import parse_xml, reading
-from fieldlens.datasets.formats.marks import Marks, Point, is_true, number, turned_box
+from fieldlens.datasets.formats.documents import read_xml, reading
+from fieldlens.datasets.formats.labels import (
+    LabelBuilder,
+    Labels,
+    Point,
+    is_true,
+    number,
+    rotated_box,
+)
 
 _CORNERS = "xmin", "ymin", "xmax", "ymax"
-_TURNED = "cx", "cy", "w", "h", "angle"
+_ROTATED = "cx", "cy", "w", "h", "angle"
 
 
-def read_marks(path: Path) -> Marks:
-    root = parse_xml(read_text(path), path)
+def read_labels(path: Path) -> Labels:
+    root = read_xml(path)
     with reading(path):
         if root.tag != "annotation":
             raise ValueError(f"not Pascal VOC, which starts with <annotation> and not <{root.tag}>")
-        width, height = _numbers(root, "size", ("width", "height"), default="0")
-        marks = Marks((width, height))
+        builder = LabelBuilder(*_numbers(root, "size", ("width", "height"), default="0"))
         for count, element in enumerate(root.findall("object"), 1):
             if not (name := element.findtext("name", "")).strip():
                 raise ValueError(f"object {count} has no <name>")
             difficult, crowd = element.findtext("difficult"), element.findtext("iscrowd")
-            marks.add(name, _outline(element), is_true(difficult), is_true(crowd))
-    return marks
+            builder.add(name, _outline(element), is_true(difficult), is_true(crowd))
+    return builder.build(path, "voc")
 
 
 def image_named(path: Path) -> str:
-    root = parse_xml(read_text(path), path)
+    root = read_xml(path)
     return f"{root.findtext('folder', '').strip()}/{root.findtext('filename', '').strip()}"
 
 
 def _outline(element: Element) -> list[Point]:
     if element.find("robndbox") is not None and element.find("bndbox") is None:  # roLabelImg's
-        x, y, width, height, radians = _numbers(element, "robndbox", _TURNED)
+        x, y, width, height, radians = _numbers(element, "robndbox", _ROTATED)
         corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-        return turned_box(corners, math.degrees(radians))
+        return rotated_box(corners, math.degrees(radians))
     degrees = 0.0
     for attributes in element.findall("attributes"):  # CVAT's
         degrees = number(attributes.findtext("attribute[name='rotation']/value") or 0)
-    return turned_box(_numbers(element, "bndbox", _CORNERS), degrees)
+    return rotated_box(_numbers(element, "bndbox", _CORNERS), degrees)
 
 
 def format_labels(sample: Sample, names: Sequence[str]) -> str:
     root = Element("annotation")
     _add(root, folder=sample.path.parent.name, filename=sample.path.name)
     _add(SubElement(root, "size"), width=sample.size[0], height=sample.size[1], depth=3)
-    for index, box in enumerate(sample.objects.xyxy.tolist()):
-        element, name = SubElement(root, "object"), names[sample.objects.class_ids[index]]
-        _add(
-            element,
-            name=name,
-            pose="Unspecified",
-            truncated=0,
-            difficult=int(sample.objects.is_difficult[index]),
-        )
-        if sample.objects.is_crowd[index]:
+    for box, class_id, is_difficult, is_crowd in sample.rows():
+        element, name = SubElement(root, "object"), names[class_id]
+        _add(element, name=name, pose="Unspecified", truncated=0, difficult=int(is_difficult))
+        if is_crowd:
             _add(element, iscrowd=1)
         corners = (f"{value:.2f}".rstrip("0").rstrip(".") for value in box)
         _add(SubElement(element, "bndbox"), **dict(zip(_CORNERS, corners, strict=True)))

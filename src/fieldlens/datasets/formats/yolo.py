@@ -5,25 +5,25 @@ from pathlib import Path
 
 import numpy as np
 
-from fieldlens.core.boxes import sides
+from fieldlens.core.boxes import centres, sides
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import read_text
 from fieldlens.datasets.dataset import Sample
-from fieldlens.datasets.formats.marks import Marks
+from fieldlens.datasets.formats.labels import LabelBuilder, Labels
 
 CLASS_FILES = ("classes.txt", "classes.names", "obj.names", "labels.txt", "_darknet.labels")
 
 _BOX_RANGE = -0.05, 1.05
 _CORNER_RANGE = -0.5, 1.5
-"""The corners of a turned box reach well past the image's edge."""
+"""The corners of a rotated box reach well past the image's edge."""
 
 
-def read_marks(path: Path, names: Sequence[str], keypoint_values: int = 0) -> Marks:
+def read_labels(path: Path, names: Sequence[str], keypoint_values: int = 0) -> Labels:
     """Read boxes, or polygons as their boxes. With no `names`, a class is named by its number.
 
     In a pose data set, `keypoint_values` numbers follow each box.
     """
-    marks = Marks(is_relative=True)
+    builder = LabelBuilder()
     for number, line in enumerate(read_text(path).splitlines(), 1):
         if not line.strip():
             continue
@@ -33,9 +33,8 @@ def read_marks(path: Path, names: Sequence[str], keypoint_values: int = 0) -> Ma
                 raise ValueError(f"class {class_id}, but only {len(names)} classes are named")
         except ValueError as error:
             raise InputError(f"{path}, line {number}: {error}") from None
-        marks.boxes.append(box)
-        marks.names.append(names[class_id] if names else str(class_id))
-    return marks
+        builder.add_box(names[class_id] if names else str(class_id), box)
+    return builder.build(path, "yolo", is_normalised=True)
 
 
 def read_class_names(path: Path) -> tuple[str, ...]:
@@ -51,12 +50,12 @@ def read_class_names(path: Path) -> tuple[str, ...]:
 
 def format_labels(sample: Sample) -> str:
     """YOLO has no mark for a crowd, and would make one giant object of it."""
-    sample = sample.without_crowds()
-    boxes = sample.objects.xyxy.astype(float) / (sample.size * 2)
-    rows = np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, sides(boxes)])
+    objects = sample.objects.without_crowds()
+    boxes = objects.xyxy.astype(float) / (sample.size * 2)
+    rows = np.hstack([centres(boxes), sides(boxes)])
     return "".join(
         f"{class_id} {x:.6f} {y:.6f} {width:.6f} {height:.6f}\n"
-        for class_id, (x, y, width, height) in zip(sample.objects.class_ids, rows, strict=True)
+        for class_id, (x, y, width, height) in zip(objects.class_ids, rows, strict=True)
     )
 
 
