@@ -1,4 +1,4 @@
-"""Train, resume, export and detect on a card, and compare each result with the CPU's.
+"""Train, resume, export and detect on a GPU, and compare each result with the CPU's.
 
 It draws its own data and downloads nothing. The exit status is 0 if every check passes, 1 if one
 fails, and 2 if the device cannot be used.
@@ -54,7 +54,7 @@ def train_and_kill(data: Path, run: Run, device: str) -> Check:
     return Check(checkpoint.exists(), f"train on {device}, and kill it after a checkpoint")
 
 
-def crops_a_second(run: Run) -> float:
+def patches_a_second(run: Run) -> float:
     with (run.path / "history.csv").open(encoding="utf-8-sig") as file:
         last = list(csv.DictReader(file))[-1]
     return int(last["step"]) * SETTINGS["batch"] / float(last["seconds"])
@@ -68,8 +68,8 @@ def compare_training(data: Path, run: Run, device: str) -> Check:
     )
     return Check(
         ours >= max(LEAST_AP50, theirs - AP50_TOLERANCE),
-        f"resume on {device}: AP50 {ours:.3f} at {crops_a_second(run):.0f} images a second; "
-        f"on the CPU {theirs:.3f} at {crops_a_second(reference):.0f}",
+        f"resume on {device}: AP50 {ours:.3f} at {patches_a_second(run):.0f} images a second; "
+        f"on the CPU {theirs:.3f} at {patches_a_second(reference):.0f}",
     )
 
 
@@ -105,7 +105,8 @@ def checks(folder: Path, device: str) -> Iterator[Check]:
     data, run = folder / "orchard", Run(folder / "run")
     write_orchard(data, {"train": 60, "test": 20})
     photos = sorted((data / "test/images").iterdir())
-    yield (started := train_and_kill(data, run, trains_on))
+    started = train_and_kill(data, run, trains_on)
+    yield started
     if started.passed:
         yield compare_training(data, run, trains_on)
         exported = fieldlens.export(run, folder / "exported.onnx").path
@@ -122,7 +123,8 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as folder:
             for passed, finding in checks(Path(folder), device):
                 print(f"{'passed' if passed else 'FAILED'}: {finding}", flush=True)
-                failures += not passed
+                if not passed:
+                    failures += 1
     except fieldlens.InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2

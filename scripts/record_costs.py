@@ -36,7 +36,7 @@ def quadratic_through(start: int, values: list[int]) -> list[int]:
 def main() -> None:
     lines = []
     for name, spec in MODELS.items():
-        size = spec.recipe.size or USUAL_SIZE
+        size = spec.sampling.size or USUAL_SIZE
         levels = spec.architecture.head_levels or ("P3",)
         architecture = replace(spec.architecture, head_levels=levels)
         for low, high in class_ranges(architecture):

@@ -24,7 +24,8 @@ def narrow(name, **changes):
     width = 16 if spec.architecture.neck.startswith(("five", "fpn", "ssd", "top")) else 8
     levels = spec.architecture.head_levels or "P3,P4"
     small = {"width": width, "head_levels": levels, "learning_rate": 1e-3}
-    small |= {"optimiser": "adamw"} if spec.recipe.optimiser == "auto" else {}
+    if spec.optimiser.kind is None:
+        small["optimiser"] = "adamw"
     return changed(spec, **small | changes)
 
 

@@ -30,7 +30,9 @@ def orchard(tmp_path_factory):
 def run(orchard, tmp_path_factory):
     """A model that has really learnt the drawn fruit, with no download."""
     changes = {"backbone_weights": "random", "crop": 128, "learning_rate": 0.006, "patience": 1}
-    changes["int8"] = False  # on four validation images, chance would decide which form is tested
+    changes["int8"] = (
+        False  # on four validation images, chance would decide which model file is tested
+    )
     out = tmp_path_factory.mktemp("runs") / "fruit"
     return fieldlens.train(orchard, out, epochs=25, batch=8, settings=changes, device="cpu")
 
@@ -52,11 +54,12 @@ def backbone_file(tmp_path_factory):
     return path
 
 
-DEVICES = [
-    "cpu",
-    *["cuda"] * torch.cuda.is_available(),
-    *["mps"] * torch.backends.mps.is_available(),
-]
+_IS_PRESENT = {
+    "cpu": True,
+    "cuda": torch.cuda.is_available(),
+    "mps": torch.backends.mps.is_available(),
+}
+DEVICES = [device for device, is_present in _IS_PRESENT.items() if is_present]
 
 
 @pytest.fixture(params=list(dict.fromkeys([*map(choose_hardware, DEVICES), CPU])), ids=str)

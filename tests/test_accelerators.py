@@ -24,7 +24,7 @@ from fieldlens.training.export import to_onnx
 from fieldlens.training.hardware import Hardware, choose_hardware
 from fieldlens.training.learner import Learner
 from fieldlens.training.losses import build_loss
-from fieldlens.training.schedule import Moment
+from fieldlens.training.schedule import ScheduleState
 
 # Two that contest their points, a speck, a large one, and an image with none.
 BOXES = [[4, 4, 40, 40], [10, 8, 44, 42], [51, 51, 53, 53], [0, 0, 64, 60]]
@@ -65,7 +65,7 @@ def stepped(name, hardware, **changes):
         if isinstance(module, torch.nn.BatchNorm2d):
             module.register_forward_hook(lambda _, maps, __: layouts.append(maps[0].stride()))
     images = torch.randint(256, (3, 64, 64, 3), dtype=torch.uint8)
-    learner.step(0, images, OBJECTS, Moment(rate=1e-3))
+    learner.step(0, images, OBJECTS, ScheduleState(rate=1e-3))
     return learner.network.state_dict(), any(strides[1] < strides[3] for strides in layouts)
 
 
@@ -84,12 +84,12 @@ def test_a_step_is_the_same_under_the_limits_of_mps(name, optimiser, monkeypatch
 
 
 @pytest.fixture
-def cards(monkeypatch):
-    """Pretend to have cards of these compute capabilities, and a build of torch for `builds`."""
+def gpus(monkeypatch):
+    """Pretend to have GPUs of these compute capabilities, and a build of torch for `builds`."""
 
     def install(*capabilities, builds="sm_75 sm_80 sm_90a sm_100 compute_120"):
-        def capability(card):
-            return capabilities[card if isinstance(card, int) else card.index or 0]
+        def capability(gpu):
+            return capabilities[gpu if isinstance(gpu, int) else gpu.index or 0]
 
         monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
         monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
@@ -112,21 +112,21 @@ def cards(monkeypatch):
         ([(6, 1), (8, 6)], "cuda:1"),
     ],
 )
-def test_only_a_card_that_torch_has_kernels_for_is_chosen(cards, capabilities, chosen, caplog):
-    cards(*capabilities)
+def test_only_a_gpu_that_torch_has_kernels_for_is_chosen(gpus, capabilities, chosen, caplog):
+    gpus(*capabilities)
     assert str(choose_hardware(None).device) == chosen
     assert ("no kernels for cuda:0" in caplog.text) == (chosen != "cuda")
 
 
 @pytest.mark.parametrize("device", ["cuda", "cuda:0"])
-def test_asking_for_too_old_a_card_names_the_cause(cards, device):
-    cards((6, 1))
+def test_asking_for_too_old_a_gpu_names_the_cause(gpus, device):
+    gpus((6, 1))
     with pytest.raises(InputError, match=r"compute capability 6\.1; install the build"):
         choose_hardware(device)
 
 
-def test_an_amd_card_is_not_judged_by_nvidias_numbers(cards):
-    cards((9, 0), builds="gfx90a gfx1100")
+def test_an_amd_gpu_is_not_judged_by_nvidias_numbers(gpus):
+    gpus((9, 0), builds="gfx90a gfx1100")
     assert choose_hardware(None).device.type == "cuda"
 
 
@@ -175,7 +175,7 @@ def count_on(cli, tmp_path):
 
 
 @pytest.mark.parametrize("device", ["cuda", "tensorrt"])
-def test_a_card_is_used_and_its_banners_leave_json_whole(gpu_build, count_on, device):
+def test_a_gpu_is_used_and_its_banners_leave_json_whole(gpu_build, count_on, device):
     status, output, messages = count_on(device)
     assert status == 0
     assert isinstance(json.loads(output), dict)
@@ -190,7 +190,7 @@ def test_a_device_that_does_not_start_is_not_replaced(gpu_build, count_on, devic
     assert f"error: device {device} did not start" in messages
 
 
-def test_a_card_that_fails_later_is_not_replaced(gpu_build, count_on):
+def test_a_gpu_that_fails_later_is_not_replaced(gpu_build, count_on):
     gpu_build.fault = "no kernel image is available\nfor execution on the device"
     status, output, messages = count_on("cuda")
     assert (status, output) == (1, "")
@@ -221,7 +221,7 @@ def test_tensorrt_gets_an_older_file_with_the_cast_first(gpu_build, tmp_path):
     assert all(map(np.array_equal, as_stored, mended))
 
 
-def test_tensorrt_falls_back_to_the_same_card_and_caches_each_model_apart(run, gpu_build):
+def test_tensorrt_falls_back_to_the_same_gpu_and_caches_each_model_apart(run, gpu_build):
     for model in (run, "fruit", run):
         fieldlens.load(model, device="tensorrt:1")
     asked = gpu_build.asked
@@ -231,7 +231,7 @@ def test_tensorrt_falls_back_to_the_same_card_and_caches_each_model_apart(run, g
     assert caches[0] == caches[2] != caches[1]
 
 
-def test_a_card_runs_the_float_form_of_a_run(run, gpu_build, tmp_path):
+def test_a_gpu_runs_the_float_model_of_a_run(run, gpu_build, tmp_path):
     copy = shutil.copytree(run, tmp_path / "run")
     shutil.copy(run.model_file, copy / INT8_FILE)
     assert fieldlens.load(copy).path.name == INT8_FILE

@@ -8,7 +8,7 @@ from PIL import Image
 import fieldlens
 from fieldlens.augment.colour import jitter_hsv
 from fieldlens.augment.composites import copy_paste, occlude
-from fieldlens.augment.geometry import random_crop
+from fieldlens.augment.geometry import random_patch
 from fieldlens.augment.pipeline import Pipeline
 from fieldlens.augment.scene import Scene
 from fieldlens.augment.weather import WEATHER, fog
@@ -16,7 +16,7 @@ from fieldlens.core.detections import Detections
 from fieldlens.core.enhancement import enhance
 from fieldlens.core.views import Sizes
 from fieldlens.datasets import read_dataset
-from fieldlens.datasets.anchors import fit_anchors
+from fieldlens.datasets.object_sizes import fit_anchors
 from fieldlens.datasets.training_data import prepare_data
 from fieldlens.showcase.orchard import draw_scene
 from fieldlens.zoo import Augmentation
@@ -37,41 +37,41 @@ def extent(mask):
 
 
 @given(seeds, st.floats(0.2, 2), st.booleans())
-def test_a_crops_boxes_lie_on_its_pixels(rng, scale, is_tilted):
+def test_a_patchs_boxes_lie_on_its_pixels(rng, scale, is_tilted):
     tilt = {"rotate": 180, "shear": 10} if is_tilted else {}
-    recipe = Augmentation(stretch=0.1, shift=0.1, flip_vertical=True, quarter_turns=True, **tilt)
-    crop = random_crop(block(), 320, recipe, rng, scale=scale, centre=np.array([170, 130]))
-    assert crop.objects.xyxy[0] == pytest.approx(
-        extent(crop.image[..., 0] > 127), abs=1.8 if is_tilted else 0.8
+    spec = Augmentation(stretch=0.1, shift=0.1, flip_vertical=True, quarter_turns=True, **tilt)
+    patch = random_patch(block(), 320, spec, rng, scale=scale, centre=np.array([170, 130]))
+    assert patch.objects.xyxy[0] == pytest.approx(
+        extent(patch.image[..., 0] > 127), abs=1.8 if is_tilted else 0.8
     )
 
 
 @given(seeds, st.floats(0.2, 2))
-def test_a_crop_near_an_object_holds_it(rng, scale):
-    crop = random_crop(block(), 128, Augmentation(), rng, scale=scale, near=np.array([175, 135]))
-    assert len(crop.objects) == 1
+def test_a_patch_near_an_object_holds_it(rng, scale):
+    patch = random_patch(block(), 128, Augmentation(), rng, scale=scale, near=np.array([175, 135]))
+    assert len(patch.objects) == 1
 
 
 @given(seeds)
 def test_a_mosaic_labels_every_object_that_shows(rng):
-    recipe = Augmentation(mosaic=1, scale_range=(0.5, 1.5), visible_share=0)
-    crop = Pipeline(recipe, Sizes.fixed(400), rng, lambda: block(class_id=1))(block(), 400)
+    spec = Augmentation(mosaic=1, scale_range=(0.5, 1.5), visible_share=0)
+    patch = Pipeline(spec, Sizes.fixed(400), rng, lambda: block(class_id=1))(block(), 400)
     for class_id in (0, 1):
         covered = np.zeros((400, 400), bool)
         for x1, y1, x2, y2 in (
-            crop.objects.xyxy[crop.objects.class_ids == class_id].round().astype(int)
+            patch.objects.xyxy[patch.objects.class_ids == class_id].round().astype(int)
         ):
             covered[y1:y2, x1:x2] = True
-        assert (covered != (crop.image[..., class_id] > 180)).sum() <= 300 * max(
-            1, len(crop.objects)
+        assert (covered != (patch.image[..., class_id] > 180)).sum() <= 300 * max(
+            1, len(patch.objects)
         )
 
 
 def test_mixup_shows_and_labels_both():
-    recipe, rng = Augmentation(mixup=1, flip_horizontal=False), np.random.default_rng(0)
-    crop = Pipeline(recipe, Sizes.fixed(400), rng, lambda: block(class_id=1))(block(), 400)
-    for box, class_id in zip(crop.objects.xyxy, (0, 1), strict=True):
-        assert box == pytest.approx(extent(abs(crop.image[..., class_id] - 127.5) < 5), abs=1)
+    spec, rng = Augmentation(mixup=1, flip_horizontal=False), np.random.default_rng(0)
+    patch = Pipeline(spec, Sizes.fixed(400), rng, lambda: block(class_id=1))(block(), 400)
+    for box, class_id in zip(patch.objects.xyxy, (0, 1), strict=True):
+        assert box == pytest.approx(extent(abs(patch.image[..., class_id] - 127.5) < 5), abs=1)
 
 
 @given(seeds)
@@ -95,8 +95,8 @@ def test_occlusion_hides_a_part_and_never_most():
 
 
 def test_hsv_gains_stay_within_their_limits():
-    image, recipe = np.full((2, 2, 3), [200, 100, 100], np.uint8), Augmentation(brightness=0.2)
-    reds = [jitter_hsv(image, recipe, np.random.default_rng(n))[0, 0, 0] for n in range(200)]
+    image, spec = np.full((2, 2, 3), [200, 100, 100], np.uint8), Augmentation(brightness=0.2)
+    reds = [jitter_hsv(image, spec, np.random.default_rng(n))[0, 0, 0] for n in range(200)]
     assert (min(reds), max(reds)) == pytest.approx((160, 240), abs=3)
 
 

@@ -33,7 +33,7 @@ def test_the_recorded_costs_are_those_of_the_built_networks(cost):
     """If this fails after a model was changed, run scripts/record_costs.py."""
     spec = MODELS[cost.model]
     architecture = replace(spec.architecture, head_levels=spec.architecture.head_levels or ("P3",))
-    assert cost.size == (spec.recipe.size or 640)
+    assert cost.size == (spec.sampling.size or 640)
     # torchvision's heads really run, which takes seconds, and memory for each class.
     is_run = cost.model in ("faster-rcnn", "ssd")
     for classes in [20] if is_run else [cost.min_classes, cost.max_classes]:

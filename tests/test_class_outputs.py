@@ -8,7 +8,7 @@ from builders import narrow
 
 from fieldlens.networks import Deployed
 from fieldlens.training.class_outputs import match_classes
-from fieldlens.training.starting import Start, starting_network
+from fieldlens.training.start_weights import Start, starting_network
 
 
 @pytest.mark.parametrize(

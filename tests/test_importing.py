@@ -17,7 +17,7 @@ from safetensors.torch import save_file
 import fieldlens
 from fieldlens import InputError
 from fieldlens.networks import Deployed
-from fieldlens.training.starting import read_start, starting_network
+from fieldlens.training.start_weights import read_start, starting_network
 from fieldlens.zoo import look_up
 from fieldlens.zoo.overrides import changed
 

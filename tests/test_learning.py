@@ -10,7 +10,7 @@ from fieldlens.datasets import read_dataset
 from fieldlens.datasets.object_sizes import choose_sizes
 from fieldlens.networks import DetectorNetwork
 from fieldlens.networks.blocks import StridedDepthwise
-from fieldlens.training.batches import CropBatches
+from fieldlens.training.batches import PatchBatches
 from fieldlens.training.optimisers import orthogonalise
 from fieldlens.zoo import look_up
 from fieldlens.zoo.overrides import changed
@@ -55,10 +55,10 @@ def test_a_data_set_larger_than_memory_slides_through_it(orchard, monkeypatch):
     opened = []
     real = image_cache.PhotoFile
     monkeypatch.setattr(image_cache, "PhotoFile", lambda path: opened.append(path) or real(path))
-    batches = CropBatches(samples, choose_sizes(samples, 320), SPEC, seed=0)
+    batches = PatchBatches(samples, choose_sizes(samples, 320), SPEC, seed=0)
     drawn = [batches(step)[0] for step in range(100)]
-    assert batches._library._decode.cache_info().currsize == 5
+    assert batches._cache._decode.cache_info().currsize == 5
     assert len(set(opened)) == len(samples)
     assert np.array_equal(
-        CropBatches(samples, choose_sizes(samples, 320), SPEC, 0)(57)[0], drawn[57]
+        PatchBatches(samples, choose_sizes(samples, 320), SPEC, 0)(57)[0], drawn[57]
     )

@@ -20,10 +20,10 @@ from fieldlens.training.losses.darknet import DarknetLoss
 from fieldlens.training.losses.distances import AlignedLoss, GeneralisedFocalLoss
 from fieldlens.training.losses.yolox import YoloxLoss
 from fieldlens.training.overlap import complete_iou, generalised_iou
-from fieldlens.zoo import Recipe
+from fieldlens.zoo.specs import LossSpec
 
 LN2 = math.log(2)
-WEIGHTS = Recipe(class_weight=1, box_weight=2, side_weight=1)
+WEIGHTS = LossSpec(class_weight=1, box_weight=2, side_weight=1)
 ALIGNED = TaskAlignedAssigner(min_side=8.02)
 
 
@@ -156,7 +156,7 @@ def test_the_yolox_loss_by_hand(focal, objectness, is_calm):
     found = guess([[4, 4], [60, 4], [68, 4]], [[0, 0, 16, 8]] * 3)
     loss = YoloxLoss(SimOtaAssigner(), replace(WEIGHTS, **focal))
     # The centre is one stride from the cell's corner, and each side two strides long.
-    absolute = (2 * 1 + 2 * LN2) * is_calm
+    absolute = 2 * 1 + 2 * LN2 if is_calm else 0
     expected = {"object_loss": objectness * LN2, "class_loss": LN2, "box_loss": 2 * 0.75 + absolute}
     assert floats(loss(found, targets([0, 0, 16, 16], is_calm=is_calm))) == pytest.approx(expected)
 
@@ -174,7 +174,7 @@ def test_anchors_are_chosen_by_shape_in_the_centres_cell(also_above, points):
 
 
 @pytest.mark.parametrize(
-    ("term", "misfit"),
+    ("term", "box_loss"),
     [
         # The object covers a quarter of the frame, and is twice as tall as its anchor.
         ("squared", 1.75 * (2 * LN2 + LN2**2 / 2)),
@@ -182,8 +182,8 @@ def test_anchors_are_chosen_by_shape_in_the_centres_cell(also_above, points):
         ("ciou", 0.5 + 16 / 512 + 0.04196**2 / 0.54196),
     ],
 )
-def test_the_darknet_loss_by_hand(term, misfit):
+def test_the_darknet_loss_by_hand(term, box_loss):
     losses = DarknetLoss(AnchorAssigner(), term, WEIGHTS)(ON_ANCHORS, targets([6, 6, 22, 22]))
     # The fourth guess overlaps by 0.875, and so is not counted as background.
-    expected = {"object_loss": 4 * LN2, "class_loss": LN2, "box_loss": 2 * misfit}
+    expected = {"object_loss": 4 * LN2, "class_loss": LN2, "box_loss": 2 * box_loss}
     assert floats(losses) == pytest.approx(expected, rel=1e-4)

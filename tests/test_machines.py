@@ -57,21 +57,21 @@ from fieldlens.training import loop
 rank, data, out = os.environ["RANK"], sys.argv[1], sys.argv[2]
 if rank == "1":
     loop.time = type("Stopped", (), {"monotonic": lambda: 0.0})
-step = loop.Loop._step
+step = loop._Loop._step
 def noted(self, images, *rest):
     losses = step(self, images, *rest)
     weights = sum(p.double().sum().item() for p in self.learner.network.parameters())
     with open(f"{out}/{rank}.txt", "a") as file:
         print(len(images), weights, images.sum().item(), file=file)
     return losses
-loop.Loop._step = noted
+loop._Loop._step = noted
 changes = {"backbone_weights": "random", "crop": 64}
 run = fieldlens.train(data, f"{out}/run{rank}", minutes=0.03, settings=changes, device="cpu")
 fieldlens.train(data, f"{out}/run{rank}", steps=2, settings=changes, device="cpu", overwrite=True)
 """
 
 
-def test_the_leader_keeps_the_clock_and_the_files_and_all_stay_in_step(orchard, tmp_path):
+def test_rank_0_keeps_the_clock_and_the_files_and_all_stay_in_step(orchard, tmp_path):
     result = torchrun(write(tmp_path / "script.py", SLOW_CLOCK), orchard, tmp_path)
     assert result.returncode == 0, result.stderr
     assert [path.parent.name for path in tmp_path.glob("run*/model.onnx")] == ["run0"]

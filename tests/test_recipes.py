@@ -14,11 +14,11 @@ from fieldlens.datasets import read_dataset
 from fieldlens.networks import DetectorNetwork
 from fieldlens.runtime.scale import is_familiar
 from fieldlens.showcase.orchard import write_orchard
-from fieldlens.training import batches, loop, starting, validation
-from fieldlens.training.batches import CropBatches
+from fieldlens.training import batches, loop, start_weights, validation
+from fieldlens.training.batches import PatchBatches
 from fieldlens.training.learner import Learner
 from fieldlens.training.pretrained import HubUnreachableError
-from fieldlens.training.schedule import Moment, Schedule
+from fieldlens.training.schedule import Schedule, ScheduleState
 from fieldlens.zoo import look_up, parts
 from fieldlens.zoo.overrides import changed
 
@@ -71,19 +71,19 @@ def test_every_family_overfits_a_few_images(few, tmp_path, monkeypatch, model, c
 
 
 def test_the_mango_schedule_is_the_papers():
-    schedule = Schedule(look_up("mango").recipe, steps_per_epoch=313)
+    schedule = Schedule(look_up("mango"), steps_per_epoch=313)
     rates = [schedule.at(step, step / 14_000).rate for step in (249, 6_999, 7_000, 9_000)]
     assert (schedule.total_steps, rates) == (14_000, pytest.approx([5e-4, 1e-3, 1e-4, 1e-5]))
 
 
 @pytest.mark.parametrize(("steps", "rate"), [(500, 3e-3), (1_500, 3e-3), (13_500, 1e-3)])
 def test_a_long_budget_lowers_scouts_rate(steps, rate):
-    schedule = Schedule(look_up("scout").recipe, steps_per_epoch=100)
+    schedule = Schedule(look_up("scout"), steps_per_epoch=100)
     assert schedule.at(steps // 4, spent=0.25).rate == pytest.approx(rate)
 
 
 def test_warm_up_gathers_batches_and_cools_odconv():
-    schedule = Schedule(narrow("orange").recipe, steps_per_epoch=100)
+    schedule = Schedule(narrow("orange"), steps_per_epoch=100)
     start, warm, cool = (schedule.at(step, step / 50_000) for step in (0, 299, 999))
     assert [now.batches_per_update for now in (start, warm, cool)] == [1, 4, 4]
     assert [now.temperature for now in (start, warm, cool)] == pytest.approx([29.971, 21.3, 1])
@@ -99,9 +99,9 @@ def test_summed_batches_make_one_step_of_plain_sgd():
         bias.item(),
         torch.autograd.grad(sum(learner._losses(images, objects).values()), bias),
     )
-    learner.step(0, images, objects, Moment(0.1, batches_per_update=2))
+    learner.step(0, images, objects, ScheduleState(0.1, batches_per_update=2))
     assert bias.item() == before
-    learner.step(1, images, objects, Moment(0.1, batches_per_update=2))
+    learner.step(1, images, objects, ScheduleState(0.1, batches_per_update=2))
     assert before - bias.item() == pytest.approx(0.1 * 4 * gradient.item(), rel=1e-2)
 
 
@@ -116,7 +116,7 @@ def test_a_frozen_backbone_rests_and_then_learns():
     for step, is_frozen in enumerate((True, False)):
         before = {name: tensor.clone() for name, tensor in stem.state_dict().items()}
         learner.step(
-            step, images, targets([8, 8, 40, 40]), Moment(1e-3, is_backbone_frozen=is_frozen)
+            step, images, targets([8, 8, 40, 40]), ScheduleState(1e-3, is_backbone_frozen=is_frozen)
         )
         changed.append([not torch.equal(before[k], v) for k, v in stem.state_dict().items()])
     assert not any(changed[0])
@@ -126,7 +126,7 @@ def test_a_frozen_backbone_rests_and_then_learns():
 def test_an_epoch_takes_each_image_once_and_sizes_vary_as_the_paper_says(orchard):
     samples = read_dataset(orchard, ["train"]).samples
     samples = [replace(sample, size=(64, 64)) for sample in samples]  # so that each fills its crop
-    still = CropBatches(samples, Sizes.fixed(64), narrow("mango", **STILL, crop=64), seed=0)
+    still = PatchBatches(samples, Sizes.fixed(64), narrow("mango", **STILL, crop=64), seed=0)
     first, second = (
         [image.numpy().tobytes() for step in steps for image in still(step)[0]]
         for steps in (range(5), range(5, 10))
@@ -134,7 +134,7 @@ def test_an_epoch_takes_each_image_once_and_sizes_vary_as_the_paper_says(orchard
     assert (still.steps_per_epoch, len(set(first))) == (5, 40)
     assert first != second
     assert set(first) == set(second)
-    varied = CropBatches(samples, Sizes.fixed(608), narrow("mango", crop=608), seed=0)
+    varied = PatchBatches(samples, Sizes.fixed(608), narrow("mango", crop=608), seed=0)
     assert {varied._side_at(step) for step in range(1000)} == set(range(320, 609, 32))
 
 
@@ -201,7 +201,7 @@ def test_without_the_hub_a_paper_goes_on_and_says_so(few, tmp_path, monkeypatch,
     def unreachable(*_):
         raise HubUnreachableError("cannot download")
 
-    monkeypatch.setattr(starting, "find_backbone_weights", unreachable)
+    monkeypatch.setattr(start_weights, "find_backbone_weights", unreachable)
     options = {"model": "yolov4-vegetable", "steps": 1, "size": 64, "batch": 2}
     run = fieldlens.train(few, tmp_path / "run", settings={"width": 16}, **options)
     assert "starts from random weights" in caplog.text
@@ -245,13 +245,13 @@ def test_the_manuals_own_parts_train_and_detect_without_their_file(
 @pytest.mark.parametrize(
     ("steps", "turned", "mixup"), [(10, 0.08, 0), (64, 0.5, 0), (192, 1, 0.2), (500, 1, 0.4)]
 )
-def test_harder_crops_go_by_how_often_the_budget_shows_each_object(
+def test_harder_patches_go_by_how_often_the_budget_shows_each_object(
     tmp_path, monkeypatch, steps, turned, mixup
 ):
     used, real = [], batches.Pipeline
     monkeypatch.setattr(batches, "Pipeline", lambda *args: used.append(args[0]) or real(*args))
     photo = sample([[10, 10, 40, 40]] * 80, size=(100, 50), path=write_image(tmp_path / "a.jpg"))
-    source = batches.CropBatches([photo], Sizes.fixed(100), changed(look_up("scout"), crop=64), 0)
+    source = batches.PatchBatches([photo], Sizes.fixed(100), changed(look_up("scout"), crop=64), 0)
     for step in range(1, 11):
         source(step, spent=step / steps)
     assert sum(one.quarter_turns for one in used) / len(used) == pytest.approx(turned, abs=0.1)
@@ -271,6 +271,6 @@ def test_the_backbone_has_its_own_rate(optimiser):
         weights = network.backbone.body.blocks[1][0].conv.weight, network.neck.mixers[0][0].weight
         before = [weight.detach().clone() for weight in weights]
         images = torch.randint(256, (2, 64, 64, 3), dtype=torch.uint8)
-        learner.step(0, images, targets([8, 8, 40, 40]), Moment(0.01))
+        learner.step(0, images, targets([8, 8, 40, 40]), ScheduleState(0.01))
         moves.append(torch.stack([(a - b).norm() for a, b in zip(weights, before, strict=True)]))
     assert (moves[1] / moves[0]).tolist() == pytest.approx([0.25, 1], rel=1e-3)

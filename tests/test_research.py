@@ -1,9 +1,7 @@
 """Ablations and heat maps."""
 
-import json
 import math
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -60,11 +58,11 @@ def test_a_gain_counts_only_beyond_the_noise(differences, said):
 def test_a_papers_rows_share_size_and_steps_and_include_its_model(name):
     study = PAPERS[name].study
     specs = row_specs(study, {})
-    shared = {(s.recipe.size, s.recipe.batch, s.recipe.epochs, s.recipe.steps) for s in specs}
+    shared = {(s.sampling.size, s.sampling.batch, s.budget.epochs, s.budget.steps) for s in specs}
     assert len(shared) == 1
     assert len(set(specs)) == len(study.rows)
     published = MODELS[PAPERS[name].model]
-    assert replace(published, recipe=replace(published.recipe, patience_epochs=0)) in specs
+    assert published.with_flat({"patience_epochs": 0}) in specs
     others = [spec for row, spec in zip(study.rows, specs, strict=True) if row.model]
     assert all(spec.augmentation == specs[0].augmentation for spec in others)
 
@@ -77,9 +75,9 @@ def test_without_rows_a_study_tries_each_switch_and_then_all(tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("modle = 'scout'", "choose from model, settings"),
+        ("modle = 'scout'", "unknown field `modle`; a study has model, settings"),
         ("model = 'scout'", "two or more rows"),
-        ("switches.a = 3", "must be a table"),
+        ("switches.a = 3", "Expected a table, got `int` - at `..switches"),
         ("rows = [{}, {switches = ['b']}]", "no switch 'b'"),
         ("switches.a = {atention = 'cbam'}", "did you mean attention"),
         ("switches.a = {attention = 'cbma'}", "no attention 'cbma'"),
@@ -96,15 +94,15 @@ def test_a_faulty_study_is_refused_before_anything_is_written(orchard, tmp_path,
 
 
 def test_a_stopped_study_resumes_and_publishes(cli, orchard, tmp_path, monkeypatch):
-    out, started, real = tmp_path / "out", [], trial_runner.train
+    out, started, real = tmp_path / "out", [], trial_runner.train_run
 
-    def counted(data, run, **options):
+    def counted(data, run, *rest, **options):
         started.append(run.path.relative_to(out / "runs").as_posix())
         if len(started) == 3:
             raise KeyboardInterrupt
-        return real(data, run, **options)
+        return real(data, run, *rest, **options)
 
-    monkeypatch.setattr(trial_runner, "train", counted)
+    monkeypatch.setattr(trial_runner, "train_run", counted)
     command = "ablate", write(tmp_path / "a.toml", STUDY), orchard, "--out", out, "--seeds", 2
     status, _, messages = cli(*command, "--steps", 12)
     assert (status, "6 runs to do, in about" in messages) == (1, True)
@@ -178,9 +176,3 @@ def test_explain_sets_models_side_by_side_and_goes_on_past_a_bad_file(cli, run, 
         "has no class 'fig'"
         in cli("explain", orchard, *models, "--class", "fig", "--out", tmp_path)[2]
     )
-
-
-def test_models_prints_one_json_list(cli, monkeypatch):
-    monkeypatch.setattr("fieldlens.research.catalogue.MODELS", {"yolov8n": MODELS["yolov8n"]})
-    listed = json.loads(cli("models", "--json", "--classes", 1)[1])
-    assert listed == [{"name": "yolov8n", "parameters": 3_011_027, "gflops": 8.08, "size": 640}]

@@ -22,7 +22,7 @@ from fieldlens.runtime.model_file import ModelInfo
 from fieldlens.runtime.predictor import Predictor
 from fieldlens.runtime.scale import ScaleProbe
 from fieldlens.showcase.orchard import draw_scene
-from fieldlens.training.starting import read_start
+from fieldlens.training.start_weights import read_start
 
 
 @pytest.fixture(scope="module")

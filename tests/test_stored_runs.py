@@ -11,7 +11,7 @@ from kills import contents
 
 import fieldlens
 from fieldlens.networks import Deployed, DetectorNetwork
-from fieldlens.training.starting import read_start
+from fieldlens.training.start_weights import read_start
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from fieldlens.augment.symmetry import fit_symmetry
 from fieldlens.core.views import Sizes
 from fieldlens.datasets import read_dataset
 from fieldlens.datasets.training_data import TrainingData
-from fieldlens.training.batches import CropBatches
-from fieldlens.training.choosing import fitted_to
+from fieldlens.training.batches import PatchBatches
+from fieldlens.training.planner import fitted_to
 from fieldlens.zoo import Spec, look_up
 from fieldlens.zoo.overrides import changed
 
@@ -91,7 +91,7 @@ def test_default_crops_show_each_class_the_way_that_it_points(tmp_path, shapes, 
     spec = fitted_to(data, changed(SCOUT, crop=192, batch=16))
     spec = replace(spec, augmentation=replace(spec.augmentation, visible_share=0.99))
     # So late in the budget, every crop is a harder one, and none is blended.
-    images, targets = CropBatches(data.train, data.sizes, spec, seed=0)(1000, spent=0.95)
+    images, targets = PatchBatches(data.train, data.sizes, spec, seed=0)(1000, spent=0.95)
     assert len(targets.boxes) > 30
     for box, class_id, image_id in zip(*targets[:3], strict=True):
         x1, y1, x2, y2 = box.int().tolist()

@@ -21,7 +21,7 @@ from fieldlens.core import files
 from fieldlens.core.errors import TrainingError
 from fieldlens.core.output_folder import OutputFolder
 from fieldlens.core.parallel import usable_cores
-from fieldlens.training import Run, finishing, hardware, loop, validation
+from fieldlens.training import Run, hardware, loop, run_results, validation
 from fieldlens.training.learner import Learner
 from fieldlens.training.run_folder import load_tensors
 
@@ -152,7 +152,7 @@ def test_a_full_disk_loses_nothing(orchard, reference, tmp_path, fail_at, monkey
         fail_at(5, lambda _: disk.setattr(files.os, "fsync", full))
         with pytest.raises(TrainingError, match="No space left"):
             train(orchard, tmp_path)
-    assert not list(tmp_path.glob("*.part"))
+    assert not list(tmp_path.rglob("*.part"))
     assert_same_weights(train(orchard, tmp_path, resume=True), reference)
 
 
@@ -168,7 +168,7 @@ def test_early_stopping_keeps_the_best_weights(orchard, tmp_path, monkeypatch):
             seen.append(self.bias.clone())
             return {"ap50_95": 1 / len(seen)}
 
-    monkeypatch.setattr("fieldlens.training.workflow.Validator", EverWorse)
+    monkeypatch.setattr("fieldlens.training.loop.Validator", EverWorse)
     train(orchard, tmp_path, {"patience": 0.1}, epochs=15)
     history = read_csv(tmp_path / "history.csv")
     rates = [float(row["learning_rate"]) for row in history]
@@ -255,7 +255,7 @@ def test_threads_bound_every_library_and_are_no_setting(cli, orchard, tmp_path, 
         raise KeyboardInterrupt
 
     seen, before = [], in_use()
-    monkeypatch.setattr(finishing, "load", load)
+    monkeypatch.setattr(run_results, "load", load)
     command = "train", orchard, "--out", tmp_path, "--steps=1", "--device=cpu"
     command += tuple(f"--set={name}={value}" for name, value in QUICK.items())
     assert "at least 1" in cli(*command, "--threads=0")[2]
@@ -317,7 +317,7 @@ def test_a_config_file_sets_what_the_command_does_not(orchard, tmp_path):
     assert (stored["width"], stored["batch"]) == (16, QUICK["batch"])
 
 
-def test_an_idle_nvidia_card_is_pointed_out(monkeypatch, caplog):
+def test_an_idle_nvidia_gpu_is_pointed_out(monkeypatch, caplog):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.version, "cuda", None)
     monkeypatch.setattr(shutil, "which", lambda name: name)

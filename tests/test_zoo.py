@@ -16,7 +16,7 @@ from fieldlens.runtime.engines import open_engine
 from fieldlens.training.export import describe_model, to_onnx
 from fieldlens.training.learner import Learner
 from fieldlens.training.run_folder import load_tensors, save_tensors
-from fieldlens.training.schedule import Moment
+from fieldlens.training.schedule import ScheduleState
 from fieldlens.training.settings import Settings
 from fieldlens.zoo import MODELS
 from fieldlens.zoo.overrides import changed
@@ -59,7 +59,7 @@ def test_learns_saves_loads_and_exports(name, changes, tmp_path):
     sum(learner._losses(images, targets(boxes)).values()).backward()
     idle = [n for n, p in learner.network.named_parameters() if p.requires_grad and p.grad is None]
     assert all(name.startswith("backbone.body.norm.") for name in idle)  # a ViT's, after its taps
-    learner.step(0, images, targets(boxes), Moment(rate=1e-3))
+    learner.step(0, images, targets(boxes), ScheduleState(rate=1e-3))
 
     save_tensors(tmp_path / "weights", learner.network.state_dict(), {})
     loaded = DetectorNetwork(spec.architecture, 2)
@@ -86,7 +86,7 @@ def test_odd_batches_of_one_train(name, hardware):
     image = torch.randint(256, (1, 128, 128, 3), dtype=torch.uint8)
     crowd = [[x, y, x + 6, y + 6] for x in range(0, 120, 3) for y in range(0, 125, 5)]
     for step, boxes in enumerate([[], [[30, 30, 33, 33]], crowd]):
-        losses = learner.step(step, image, targets(boxes), Moment(rate=1e-4))
+        losses = learner.step(step, image, targets(boxes), ScheduleState(rate=1e-4))
         assert all(value.isfinite() for value in losses.values())
         assert (losses["box_loss"] > 0) == bool(boxes)
     assert learner.is_finite()
@@ -127,7 +127,7 @@ def test_a_switch_that_cannot_work_says_why(name, changes, cause):
 @pytest.mark.parametrize("name", [name for name in MODELS if name[-1] not in "mlx"])
 def test_every_model_detects_in_tiles(name, orchard, tmp_path):
     spec = changed(narrow(name), crop=96, size=96)
-    data, path = prepare_data(orchard, 96, adapts=spec.recipe.auto_scale), tmp_path / "model.onnx"
+    data, path = prepare_data(orchard, 96, adapts=spec.sampling.auto_scale), tmp_path / "model.onnx"
     network = DetectorNetwork(spec.architecture, 2).eval()
     info = describe_model(Settings(spec, name), data, network, ())
     info = replace(info, sizes=replace(info.sizes, tile=96, reach=32, zoom_out=1.0))

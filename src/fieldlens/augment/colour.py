@@ -18,9 +18,9 @@ def jitter_colour(image: Pixels, strength: float, rng: np.random.Generator) -> P
     return cv2.transform(image, gains * (saturation * np.eye(3) + (1 - saturation) / 3))
 
 
-def jitter_hsv(image: Pixels, recipe: Augmentation, rng: np.random.Generator) -> Pixels:
+def jitter_hsv(image: Pixels, spec: Augmentation, rng: np.random.Generator) -> Pixels:
     """Shift hue, and scale saturation, brightness and contrast."""
-    limits = np.array([recipe.hue, recipe.saturation, recipe.brightness, recipe.contrast])
+    limits = np.array([spec.hue, spec.saturation, spec.brightness, spec.contrast])
     if not limits.any():
         return image
     hue, saturation, brightness, contrast = limits * rng.uniform(-1, 1, 4)

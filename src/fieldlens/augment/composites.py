@@ -1,4 +1,4 @@
-"""Scenes made from pieces of others."""
+"""Scenes made from parts of others."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -40,9 +40,8 @@ def mixup(first: Scene, second: Scene) -> Scene:
 def copy_paste(scene: Scene, donor: Scene, rng: np.random.Generator) -> Scene:
     """Add a few of the donor's objects, where they hide none of the scene's."""
     scene = scene.showing(scene.image.copy())
-    is_alone = (iou(donor.objects.xyxy, donor.objects.xyxy) > 0).sum(
-        axis=1
-    ) == 1  # or a neighbour comes along
+    overlaps = iou(donor.objects.xyxy, donor.objects.xyxy) > 0
+    is_alone = overlaps.sum(axis=1) == 1  # or a neighbour comes along
     for index in rng.permutation(np.flatnonzero(is_alone))[:_MOST_PASTED]:
         x1, y1, x2, y2 = donor.objects.xyxy[index].round().astype(int)
         room = np.subtract(size_of(scene.image), (x2 - x1, y2 - y1))
@@ -64,10 +63,8 @@ def occlude(scene: Scene, rng: np.random.Generator) -> Scene:
         extent = box[2:] - box[:2]
         width, height = patch = (extent * rng.uniform(*_COVERED_SIDES, 2)).astype(int)
         x, y = rng.integers(size_of(image) - patch + 1)
-        if (
-            patch.all()
-            and not iou(as_boxes([x, y, x + width, y + height]), scene.objects.xyxy).any()
-        ):
+        source = as_boxes([x, y, x + width, y + height])
+        if patch.all() and not iou(source, scene.objects.xyxy).any():
             left, top = box[:2] + rng.integers(extent - patch + 1)
             _blend_in(image, scene.image[y : y + height, x : x + width], left, top)
     return scene.showing(image)

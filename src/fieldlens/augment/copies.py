@@ -1,4 +1,4 @@
-"""`augment`: write a data recipe's crops as a data set."""
+"""`augment`: write a model's augmented patches as a data set."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
@@ -10,7 +10,7 @@ from fieldlens.augment.image_cache import ImageCache
 from fieldlens.augment.pipeline import Pipeline
 from fieldlens.augment.scene import Scene
 from fieldlens.augment.symmetry import fit_symmetry
-from fieldlens.augment.variety import recipe_for_crop
+from fieldlens.augment.variety import spec_for_patch
 from fieldlens.core.arrays import Pixels
 from fieldlens.core.boxes import rescale
 from fieldlens.core.errors import InputError
@@ -27,7 +27,7 @@ from fieldlens.datasets.layout import find_layout
 from fieldlens.datasets.object_sizes import choose_crop
 from fieldlens.datasets.training_data import TrainingData, prepare_data
 from fieldlens.datasets.writer import write_text
-from fieldlens.zoo import Augmentation, Spec, look_up
+from fieldlens.zoo import Augmentation, look_up
 from fieldlens.zoo.overrides import override
 
 MAX_COPIES = 1_000_000
@@ -66,8 +66,9 @@ def write_augmented(
     layout = find_layout(data)
     layout.keep_out(Path(out))
     with new_folder(out, "augment") as folder:
-        prepared = prepare_data(layout, spec.recipe.size, adapts=spec.recipe.auto_scale)
-        spec = replace(spec, augmentation=fit_symmetry(spec.augmentation, prepared))
+        prepared = prepare_data(layout, spec.sampling.size, adapts=spec.sampling.auto_scale)
+        augmentation = fit_symmetry(spec.augmentation, prepared)
+        side = spec.sampling.crop or choose_crop(prepared.sizes)
         count = count or len(prepared.train)
         # Validation stays on untouched photos: any held out of the copies would leak.
         val = tuple(replace(sample, split="val") for sample in prepared.val)
@@ -75,17 +76,17 @@ def write_augmented(
         write_data_yaml(
             folder, {name: f"{name}/images" for name in ("train", "val")}, prepared.names
         )
-        shown = _write_copies(prepared, spec, count, seed, folder / "train")
+        shown = _write_copies(prepared, augmentation, side, count, seed, folder / "train")
         (folder / "sheet.jpg").write_bytes(encode_jpeg(sheet(shown, _COLUMNS)))
     return Copies(Path(out), count, Path(out, "sheet.jpg"))
 
 
 def _write_copies(
-    data: TrainingData, spec: Spec, count: int, seed: int, folder: Path
+    data: TrainingData, spec: Augmentation, side: int, count: int, seed: int, folder: Path
 ) -> list[Pixels]:
     """Gives thumbnails of the first few."""
-    library, side = ImageCache(data.train, data.sizes), spec.recipe.crop or choose_crop(data.sizes)
-    order = np.random.default_rng(seed).permutation(len(library))
+    cache = ImageCache(data.train, data.sizes)
+    order = np.random.default_rng(seed).permutation(len(cache))
     copies_per_object = count / sum(len(sample.objects) for sample in data.train)
     make_folder(folder / "images")
 
@@ -93,10 +94,10 @@ def _write_copies(
         rng, index = np.random.default_rng([seed, number]), int(order[number % len(order)])
 
         def recent() -> Scene:  # and so still in memory
-            return library[order[(number - rng.integers(library.capacity)) % len(order)]]
+            return cache[order[(number - rng.integers(cache.capacity)) % len(order)]]
 
-        own = recipe_for_crop(spec.augmentation, copies_per_object, rng)
-        image, objects = Pipeline(own, data.sizes, rng, recent)(library[index], side)
+        own = spec_for_patch(spec, copies_per_object, rng)
+        image, objects = Pipeline(own, data.sizes, rng, recent)(cache[index], side)
         path = folder / f"images/{data.train[index].path.stem}_copy{number}.jpg"
         path.write_bytes(encode_jpeg(image, quality=95))
         copy = Sample(path, path.name, (side, side), objects)
@@ -106,7 +107,8 @@ def _write_copies(
     shown = []
     with progress_bar("augmenting") as advance:
         for done, thumbnail in enumerate(map_ahead(write_copy, range(count), usable_cores()), 1):
-            shown += [] if thumbnail is None else [thumbnail]
+            if thumbnail is not None:
+                shown.append(thumbnail)
             advance(done / count, "")
     return shown
 

@@ -75,9 +75,8 @@ def _choose(samples: Sequence[Sample]) -> list[tuple[Sample, list[int]]]:
         needed = quota if pixels < _PIXEL_BUDGET else _FEWEST_OF_A_CLASS
         for number in set(sample.objects.class_ids.tolist()):
             if taken.get(number, needed) < needed:
-                is_clear = ~sample.objects.is_difficult & (
-                    sides(sample.objects.xyxy).min(axis=1) >= _SMALLEST_BOX
-                )
+                is_large = sides(sample.objects.xyxy).min(axis=1) >= _SMALLEST_BOX
+                is_clear = is_large & ~sample.objects.is_difficult
                 own = np.flatnonzero(is_clear & (sample.objects.class_ids == number))
                 own = own[: min(_MOST_FROM_AN_IMAGE, quota - taken[number])]
                 taken[number] += len(own)

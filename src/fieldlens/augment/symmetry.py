@@ -36,28 +36,28 @@ _SIGNIFICANCE = 0.01
 """Seven objects, all taken for the other class once they are moved, are enough for two classes."""
 
 
-def fit_symmetry(recipe: Augmentation, data: TrainingData) -> Augmentation:
-    """The recipe with `symmetry` decided, if that was left to the data."""
-    if recipe.symmetry != "auto":
-        return recipe
+def fit_symmetry(spec: Augmentation, data: TrainingData) -> Augmentation:
+    """The spec with `symmetry` decided, if that was left to the data."""
+    if spec.symmetry is not None:
+        return spec
     patches = sample_patches(data.train)
     if patches is None:
-        return replace(recipe, symmetry="full")
+        return replace(spec, symmetry="full")
     classifier = _Classifier(patches)
     mirrored = classifier.confused_by(_MIRRORS)
     turned = classifier.confused_by(_TURNS)
-    if recipe.flip_horizontal and not (mirrored or turned):  # together they also mirror downwards
+    if spec.flip_horizontal and not (mirrored or turned):  # together they also mirror downwards
         turned = classifier.confused_by(_ALL)
     for moves, pair in (("left-right mirrors", mirrored), ("quarter turns", turned)):
         if pair:
             first, second = (data.names[number] for number in pair)
             log.info("leaving out %s, which would confuse %s with %s", moves, first, second)
     if mirrored:
-        return replace(recipe, symmetry="none" if turned else "turns")
+        return replace(spec, symmetry="none" if turned else "turns")
     if turned:
-        return replace(recipe, symmetry="mirror")
+        return replace(spec, symmetry="mirror")
     log.info("keeping mirrors and quarter turns, which confuse no classes")
-    return replace(recipe, symmetry="full")
+    return replace(spec, symmetry="full")
 
 
 class _Classifier:

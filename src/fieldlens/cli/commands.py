@@ -65,7 +65,7 @@ def train(
     minutes: Annotated[float | None, Option(help="Train for this much wall time.")] = None,
     epochs: options.Epochs = None,
     steps: options.Steps = None,
-    seed: Annotated[int | None, Option(help="Seeds weights and crops; by default 0.")] = None,
+    seed: Annotated[int | None, Option(help="Seeds weights and patches; by default 0.")] = None,
     start_from: options.StartFrom = None,
     resume: Annotated[bool, Option("--resume", help="Continue the stopped run.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing run.")] = False,
@@ -78,7 +78,7 @@ def train(
     _plugins: options.Plugins = None,
 ) -> None:
     """Train a detector on labelled photos."""
-    from fieldlens.datasets.leaks import leak_warning
+    from fieldlens.datasets.duplicates import leak_warning
 
     with options.resumable("add --resume to the same command"):
         run = fieldlens.train(
@@ -99,9 +99,9 @@ def train(
             resume=resume,
             overwrite=overwrite,
         )
-    from fieldlens.training.team import launched_team
+    from fieldlens.training.distributed import launched_group
 
-    if not launched_team().leads:
+    if not launched_group().is_main:
         return
     scores = run.scores
     if caveat := leak_warning(scores.get("leaking_images", 0), scores["images"]):
@@ -141,7 +141,11 @@ def evaluate(
         maps = fieldlens.evaluate_weeds(
             data, model, methods=method or ["seeded"], split=split, **mapping
         )
-        return print(json.dumps(maps.as_json())) if as_json else print_weed_evaluation(maps)
+        if as_json:
+            print(json.dumps(maps.as_json()))
+        else:
+            print_weed_evaluation(maps)
+        return
     result = fieldlens.evaluate(
         data,
         model,

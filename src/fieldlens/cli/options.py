@@ -28,14 +28,14 @@ Scale = Annotated[float | None, Option(help="Resize photos by this; by default i
 Model = Annotated[
     Path | None, Option(help="A run folder or a model file; by default the shipped fruit.")
 ]
-RunsOn = Annotated[str, Option(help="cpu, cuda or tensorrt; add :N for one of several cards.")]
+RunsOn = Annotated[str, Option(help="cpu, cuda or tensorrt; add :N for one of several GPUs.")]
 Threads = Annotated[int | None, Option(help="Inference threads; by default one a core.")]
 Cluster = Annotated[str | None, Option(help="The address of a Ray cluster to do the work.")]
 Crop = Annotated[list[str] | None, Option(help="A class to protect; repeatable.")]
 Epochs = Annotated[int | None, Option(help="Train for so many epochs, reproducibly.")]
 Steps = Annotated[int | None, Option(help="Train for so many batches, reproducibly.")]
 Size = Annotated[int | None, Option(help="Resize images to this long side.")]
-Batch = Annotated[int | None, Option(help="Crops in a step.")]
+Batch = Annotated[int | None, Option(help="Patches in a step.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps.")]
 Changes = Annotated[list[str] | None, Option("--set", help="KEY=VALUE, repeatable.")]
 Config = Annotated[Path | None, Option(help="A TOML file of such settings.")]

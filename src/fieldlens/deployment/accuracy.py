@@ -9,7 +9,6 @@ from fieldlens.runtime import Model
 
 MAX_AP_DROP = 0.01
 """Of AP50-95."""
-MOST_LOSS = MAX_AP_DROP
 
 
 def score_model(model: Model, samples: Sequence[Sample]) -> Scores:

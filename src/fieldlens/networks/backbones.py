@@ -50,7 +50,7 @@ def _backbone_strides(spec: Architecture) -> list[int]:
         "stage": (2, deepest),
         "concat": (4, deepest),
     }[spec.attention_at]
-    for name in spec.attention_levels:
+    for name in spec.attention_levels or ():
         if not finest <= stride_of(name) <= coarsest:
             raise InputError(f"this network has no {spec.attention_at} at {name} for attention")
     return strides

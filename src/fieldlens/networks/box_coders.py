@@ -90,13 +90,13 @@ class Anchors(Centres):
     per_cell = ANCHORS_PER_CELL
 
     def __init__(self, spec: Architecture) -> None:
+        self.anchors, self.stretch = spec.anchors or (), spec.grid_stretch
         wanted = 2 * self.per_cell * len(spec.head_strides)
-        if len(spec.anchors) != wanted:
+        if len(self.anchors) != wanted:
             raise InputError(
                 f"{len(spec.head_strides)} head levels take {wanted} numbers as anchors, not "
-                f"{len(spec.anchors)}; anchors=auto fits them to your objects"
+                f"{len(self.anchors)}; anchors=auto fits them to your objects"
             )
-        self.anchors, self.stretch = spec.anchors, spec.grid_stretch
 
     def decode(self, raw: Tensor, logits: Tensor, cells: Tensor) -> Prediction:
         points, strides = cells[:, :2].float(), cells[:, 2:3].float()

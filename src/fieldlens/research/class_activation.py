@@ -11,19 +11,19 @@ from fieldlens.core.arrays import Floats, Pixels
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike
 from fieldlens.core.images import Photo, resize
-from fieldlens.core.nms import Suppression
 from fieldlens.core.views import Sizes, plan_views
 from fieldlens.networks import DetectorNetwork
 from fieldlens.runtime import Model, load
 from fieldlens.runtime.model_file import MODEL_FILE, ModelInfo
+from fieldlens.training.export import suppression_of
 from fieldlens.training.hardware import Hardware
 from fieldlens.training.run_folder import WEIGHTS
-from fieldlens.training.starting import read_start
+from fieldlens.training.start_weights import read_start
 from fieldlens.training.validation import as_model
 from fieldlens.zoo import look_up
 
 _COUNTED_SHARE = 0.5
-"""Guesses that reach this share of the threshold count, so near misses show too."""
+"""Predictions that reach this share of the threshold count, so near misses show too."""
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,12 @@ class Explainer:
         start = read_start(source)
         network = DetectorNetwork(start.architecture, len(start.names))
         network.load_state_dict(network.state_dict() | start.tensors)
-        recipe = look_up(start.model).recipe
+        spec = look_up(start.model)
         if start.path.name == WEIGHTS:
             info = load(start.path.with_name(MODEL_FILE)).info
-        elif recipe.size and not network.needs_window:
-            rule = Suppression(recipe.nms_iou, recipe.nms_by_class, recipe.box_voting)
-            info = ModelInfo(start.model, start.names, Sizes.fixed(recipe.size), suppression=rule)
+        elif spec.sampling.size and not network.needs_window:
+            sizes, rule = Sizes.fixed(spec.sampling.size), suppression_of(spec.post_processing)
+            info = ModelInfo(start.model, start.names, sizes, suppression=rule)
         else:
             raise InputError(f"{source}: give the run folder, which knows the model's sizes")
         network.eval().requires_grad_(False)

@@ -81,8 +81,10 @@ def _as_paths(paths: PathLike | Sequence[PathLike]) -> list[Path]:
 
 def _panel(photo: PhotoFile, shown: Pixels, explainer: Explainer, name: str | None) -> Pixels:
     class_id = None if name is None else explainer.model.names.index(name)
-    canvas, found = _overlay(shown, explainer.heat_map(photo, class_id)), explainer.model(photo)
-    found = found if class_id is None else found[found.class_ids == class_id]
+    canvas = _overlay(shown, explainer.heat_map(photo, class_id))
+    found = explainer.model(photo)
+    if class_id is not None:
+        found = found[found.class_ids == class_id]
     draw_boxes(canvas, rescale(found.xyxy, photo.size, size_of(canvas)), _WHITE, 1)
     return canvas
 

@@ -3,18 +3,17 @@
 import time
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from fieldlens.core.errors import InputError
 from fieldlens.datasets.training_data import TrainingData
 from fieldlens.networks import DetectorNetwork
-from fieldlens.training.batches import CropBatches
-from fieldlens.training.choosing import fitted_to
+from fieldlens.training.batches import PatchBatches
 from fieldlens.training.hardware import Hardware
 from fieldlens.training.learner import Learner
-from fieldlens.training.schedule import Moment, Schedule
+from fieldlens.training.planner import fitted_to
+from fieldlens.training.schedule import Schedule, ScheduleState
 from fieldlens.zoo import Spec, look_up
-from fieldlens.zoo.overrides import BUDGETS, given, override
+from fieldlens.zoo.overrides import BUDGETS, override
 from fieldlens.zoo.studies import Study
 
 _NO_EARLY_STOP = {"patience": 1.0, "patience_epochs": 0}
@@ -38,10 +37,10 @@ def row_specs(study: Study, changes: Mapping[str, object]) -> list[Spec]:
     """
     if asked := [name for name in _NO_EARLY_STOP if name in changes]:
         raise InputError(f"{asked[0]} cannot be set: every row of a study takes all its steps")
-    base = override(
-        override(override(look_up(study.model), study.settings), changes), _NO_EARLY_STOP
-    )
-    if not (base.recipe.epochs or base.recipe.steps):
+    base = look_up(study.model)
+    for layer in (study.settings, changes, _NO_EARLY_STOP):
+        base = override(base, layer)
+    if not (base.budget.epochs or base.budget.steps):
         raise InputError("give --epochs or --steps: every row of a study takes the same steps")
     shared = {name: base.flat()[name] for name in _EQUAL_FOR_ALL}
     # A file of weights is for one backbone.
@@ -51,7 +50,7 @@ def row_specs(study: Study, changes: Mapping[str, object]) -> list[Spec]:
         spec = base
         if row.model:
             own = replace(override(look_up(row.model), portable), augmentation=base.augmentation)
-            spec = Spec.from_flat(own.flat() | shared | {"enhance": base.architecture.enhance})
+            spec = own.with_flat(shared | {"enhance": base.architecture.enhance})
         spec = study.switched(spec, row.switches)
         if unequal := [name for name, value in shared.items() if spec.flat()[name] != value]:
             raise InputError(f"{row.label}: changes {unequal[0]}, which must be equal for all rows")
@@ -59,27 +58,19 @@ def row_specs(study: Study, changes: Mapping[str, object]) -> list[Spec]:
     return specs
 
 
-def as_changes(spec: Spec) -> dict[str, Any]:
-    """The settings that make `train` use this spec, whichever model it starts from."""
-    changes = given(**spec.flat())
-    if spec.recipe.backbone_weights == "imagenet":  # naming it would forbid going on without
-        del changes["backbone_weights"]
-    return changes
-
-
 def estimate_seconds(spec: Spec, data: TrainingData, hardware: Hardware) -> float:
     """The time of one run, from a few real steps. It also finds any fault in the settings."""
     spec = fitted_to(data, spec)
-    batches = CropBatches(data.train, data.sizes, spec, seed=0)
+    batches = PatchBatches(data.train, data.sizes, spec, seed=0)
     learner = Learner(DetectorNetwork(spec.architecture, len(data.names)), spec, hardware)
     marks = []
     for step in range(1 + _TIMED_STEPS):
-        losses = learner.step(step, *batches(step), Moment(rate=0.0))
+        losses = learner.step(step, *batches(step), ScheduleState(rate=0.0))
         float(sum(losses.values()))  # waits for a GPU
         marks.append(time.perf_counter())
     step_seconds = (marks[-1] - marks[0]) / _TIMED_STEPS  # the first step chooses its kernels
-    steps = Schedule(spec.recipe, batches.steps_per_epoch).total_steps
-    validations = 1 + min(spec.recipe.validations, steps / batches.steps_per_epoch)
+    steps = Schedule(spec, batches.steps_per_epoch).total_steps
+    validations = 1 + min(spec.validation.validations, steps / batches.steps_per_epoch)
     # Detecting in an image, one at a time, costs about as much as learning from it in a batch.
     scoring = validations * len(data.val) / len(data.train) * batches.steps_per_epoch
     return step_seconds * (steps + scoring) + _FINISHING_SECONDS

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from fieldlens.core.files import PathLike, write_atomically
@@ -14,7 +15,7 @@ from fieldlens.evaluation import evaluate
 from fieldlens.evaluation.scores import HEADLINE
 from fieldlens.runtime import load
 from fieldlens.training import Run
-from fieldlens.training.run_folder import HISTORY
+from fieldlens.training.run_folder import HISTORY, reading
 
 FORMAT_VERSION = 1
 
@@ -36,11 +37,13 @@ class Trial:
         return max(self.curve, key=lambda point: point["ap50_95"])["epoch"]
 
 
-def judge(run: Run, data: PathLike, split: str) -> Trial:
+def score_run(run: Run, data: PathLike, split: str) -> Trial:
     """Score a finished run once, and keep the result beside it."""
     path = run.path / "trial.json"
     if path.exists():  # a file that is not ours is refused here, and so never replaced
-        stored = Trial(**parse_versioned(path.read_bytes(), FORMAT_VERSION, path)[0])
+        content, _ = parse_versioned(path.read_bytes(), FORMAT_VERSION, path)
+        with reading(path):
+            stored = msgspec.convert(content, Trial)
         if stored.split == split and path.stat().st_mtime >= run.model_file.stat().st_mtime:
             return stored
     scores = evaluate(data, run, split=split).scores

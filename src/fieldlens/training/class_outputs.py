@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from torch import Tensor
 
-from fieldlens.datasets.formats.marks import tidy_name
+from fieldlens.datasets.formats.labels import tidy_name
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def carry_over(
     tensors = {key: value for key, value in trained.items() if not key.startswith(tuple(_LAYERS))}
     outputs = {}
     for prefix, (background, rows) in _LAYERS.items():
-        for key in filter(lambda key: key.startswith(prefix) and key in fresh, trained):
+        for key in (key for key in trained if key.startswith(prefix) and key in fresh):
             old = trained[key].unflatten(0, (-1, background + len(trained_names), rows))
             new = fresh[key].clone().unflatten(0, (-1, background + len(names), rows))
             if origins and old[:, 0].shape == new[:, 0].shape:

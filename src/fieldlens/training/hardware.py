@@ -15,9 +15,7 @@ from fieldlens.core.parallel import usable_cores
 log = logging.getLogger(__name__)
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
-_INSTALL_ADVICE = (
-    "install the build for your card as https://pytorch.org/get-started/locally/ shows"
-)
+_INSTALL_ADVICE = "install the build for your GPU as https://pytorch.org/get-started/locally/ shows"
 
 
 @dataclass(frozen=True)
@@ -41,30 +39,32 @@ class Hardware:
                 if isinstance(module, torch.nn.BatchNorm2d):
                     module.register_forward_pre_hook(lambda _, maps: maps[0].contiguous())
 
-    def sent_images(self, images: torch.Tensor) -> torch.Tensor:
+    def images_to_device(self, images: torch.Tensor) -> torch.Tensor:
         """`uint8[B, H, W, 3]` on the device. Every map takes its memory format from them."""
         planes = images.permute(0, 3, 1, 2).contiguous(memory_format=self.memory_format)
-        return sent(planes, self.device).permute(0, 2, 3, 1)
+        return to_device(planes, self.device).permute(0, 2, 3, 1)
 
     @property
     def loader_threads(self) -> int:
         """On a small CPU, a thread that prepares batches only stalls those that train."""
         cores = usable_cores()
-        return min(8, cores) if self.device.type != "cpu" else int(cores > torch.get_num_threads())
+        if self.device.type != "cpu":
+            return min(8, cores)
+        return 1 if cores > torch.get_num_threads() else 0
 
     def __str__(self) -> str:
         return f"{self.device} in {str(self.dtype).removeprefix('torch.')}"
 
 
-def sent(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """A copy from ordinary memory would wait for all that a card has queued."""
+def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """A copy from ordinary memory would wait for all that a GPU has queued."""
     if device.type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
 
 
 def choose_hardware(device: str | None) -> Hardware:
-    """By default the first card that torch can use, else MPS, else the CPU."""
+    """By default the first GPU that torch can use, else MPS, else the CPU."""
     chosen = torch.device("cpu" if device == "cpu" else _choose_device(device))
     _keep_freed_memory()
     return Hardware(chosen, torch.bfloat16 if _has_bfloat16(chosen) else torch.float32)
@@ -73,12 +73,14 @@ def choose_hardware(device: str | None) -> Hardware:
 def _choose_device(asked: str | None) -> str:
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     faults = {f"cuda:{index}": _missing_kernels(index) for index in range(count)}
-    cards = [card for card, fault in faults.items() if not fault]
-    present = ["cuda", *cards] if cards else []
-    present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
+    gpus = [gpu for gpu, fault in faults.items() if not fault]
+    present = ["cuda", *gpus] if gpus else []
+    if torch.backends.mps.is_available():
+        present.append("mps")
+    present.append("cpu")
     if not count and shutil.which("nvidia-smi"):
         cause = "cannot reach its driver" if torch.version.cuda else "is a CPU build"
-        faults["cuda:0"] = f"your NVIDIA card is idle because torch {torch.__version__} {cause}"
+        faults["cuda:0"] = f"your NVIDIA GPU is idle because torch {torch.__version__} {cause}"
 
     if asked is not None and asked not in present:
         if fault := faults.get("cuda:0" if asked == "cuda" else asked):
@@ -88,25 +90,26 @@ def _choose_device(asked: str | None) -> str:
         for fault in filter(None, faults.values()):
             log.warning("%s; %s", fault, _INSTALL_ADVICE)
     chosen = asked or present[0]
-    return cards[0] if chosen == "cuda" and "cuda:0" not in cards else chosen
+    return gpus[0] if chosen == "cuda" and "cuda:0" not in gpus else chosen
 
 
 def _missing_kernels(index: int) -> str | None:
-    """Why this build of torch cannot run on a card, which it would say only at the first step.
+    """Why this build of torch cannot run on a GPU, which it would say only at the first step.
 
-    Machine code (`sm_`) runs on later cards of its own generation, and PTX (`compute_`) on all
-    later cards. ROCm's builds list neither.
+    Machine code (`sm_`) runs on later GPUs of its own generation, and PTX (`compute_`) on all
+    later GPUs. ROCm's builds list neither.
     """
-    card = torch.cuda.get_device_capability(index)
+    capability = torch.cuda.get_device_capability(index)
     builds = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
     if not builds:
         return None
     for kind, major, minor in builds:
-        if (int(major), int(minor)) <= card and (kind == "compute" or int(major) == card[0]):
+        is_new_enough = capability >= (int(major), int(minor))
+        if is_new_enough and (kind == "compute" or int(major) == capability[0]):
             return None
     return (
         f"torch {torch.__version__} has no kernels for cuda:{index}, "
-        f"a card of compute capability {card[0]}.{card[1]}"
+        f"a GPU of compute capability {capability[0]}.{capability[1]}"
     )
 
 

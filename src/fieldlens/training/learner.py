@@ -1,33 +1,30 @@
-"""A network, its optimisers and its moving average: everything that a step changes."""
+"""A network, its optimisers and its moving average (EMA): everything that a step changes."""
 
 import copy
-import math
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from fieldlens.networks import DetectorNetwork
 from fieldlens.networks.odconv import OdConv
 from fieldlens.networks.torchvision_heads import TorchvisionHead
 from fieldlens.training.batches import Targets
+from fieldlens.training.distributed import SINGLE_PROCESS, ProcessGroup
 from fieldlens.training.hardware import Hardware
-from fieldlens.training.losses import build_loss
+from fieldlens.training.losses import Loss, build_loss
 from fieldlens.training.optimisers import build_optimisers
-from fieldlens.training.schedule import Moment
-from fieldlens.training.team import ALONE, Team
+from fieldlens.training.schedule import ScheduleState
 from fieldlens.zoo import Spec
-
-_AVERAGE_EVERY = 4
-_DECAY_RAMP_UPDATES = 2000
 
 
 class _Objective(nn.Module):
     """A network with its loss, as the one call that DDP follows."""
 
-    def __init__(self, network: DetectorNetwork, spec: Spec, hardware: Hardware) -> None:
+    def __init__(self, network: DetectorNetwork, loss: Loss | None, hardware: Hardware) -> None:
         super().__init__()
-        self.network, self._hardware, self._loss = network, hardware, build_loss(spec)
+        self.network, self._hardware, self._loss = network, hardware, loss
 
     def forward(self, images: Tensor, targets: Targets) -> dict[str, Tensor]:
         with self._hardware.autocast():
@@ -40,37 +37,46 @@ class _Objective(nn.Module):
 
 class Learner:
     def __init__(self, network: DetectorNetwork, spec: Spec, hardware: Hardware) -> None:
-        self.network, self.team = network, ALONE
+        self.network, self.group = network, SINGLE_PROCESS
         hardware.place(network)
         self.average = copy.deepcopy(network).eval()
         self.best = copy.deepcopy(self.average)
-        self.hardware, self._recipe = hardware, spec.recipe
-        self._losses: nn.Module = _Objective(network, spec, hardware)
-        self._optimisers = build_optimisers(network, spec.recipe, hardware)
+        self.hardware, self._spec = hardware, spec.optimiser
+        self._losses: nn.Module = _Objective(network, build_loss(spec), hardware)
+        self._optimisers = build_optimisers(network, spec.optimiser, hardware)
         self._trained = [p for p in network.parameters() if p.requires_grad]
         self._current, self._averaged = _floats(network), _floats(self.average)
         modules = *network.modules(), *self.average.modules()
         self._temperatures = [m.temperature for m in modules if isinstance(m, OdConv)]
+        # A backbone may be frozen, and a transformer has layers after the last map that is used.
+        self._may_leave_unused = spec.schedule.frozen_share > 0 or network.needs_window
 
-    def join(self, team: Team) -> None:
-        """From now on, each step learns from the batches of the whole team."""
-        # A backbone may rest, and a transformer has layers after the last map that is used.
-        may_idle = bool(self._recipe.frozen_share) or self.network.needs_window
-        self.team, self._losses = team, team.sharing_gradients(self._losses, may_idle)
+    def distribute(self, group: ProcessGroup) -> None:
+        """From now on, each step learns from the batches of the whole group."""
+        self.group = group
+        self._losses = DistributedDataParallel(
+            self._losses, find_unused_parameters=self._may_leave_unused
+        )
 
-    def step(self, number: int, images: Tensor, targets: Targets, now: Moment) -> dict[str, Tensor]:
+    def step(
+        self, number: int, images: Tensor, targets: Targets, state: ScheduleState
+    ) -> dict[str, Tensor]:
         """Learn from one batch, and give the terms of its loss."""
-        if self.network.backbone.training == now.is_backbone_frozen:
-            self.network.backbone.train(not now.is_backbone_frozen)
+        trains_backbone = not state.is_backbone_frozen
+        if self.network.backbone.training != trains_backbone:
+            self.network.backbone.train(trains_backbone)
         for temperature in self._temperatures:
-            temperature.fill_(now.temperature)
-        losses = self._losses(self.hardware.sent_images(images), targets.to(self.hardware.device))
+            temperature.fill_(state.temperature)
+        images, targets = self.hardware.images_to_device(images), targets.to(self.hardware.device)
+        losses = self._losses(images, targets)
         total = torch.stack(list(losses.values())).sum()
-        # A team's gradients are averaged, so its size restores their sum.
-        (total * len(images) * self.team.size if self._recipe.nominal_batch else total).backward()
-        if (number + 1) % now.batches_per_update == 0:
-            self._update(now.rate)
-            self._follow(number // now.batches_per_update)
+        if self._spec.nominal_batch:  # DDP averages gradients, so the group's size restores the sum
+            total = total * len(images) * self.group.size
+        total.backward()
+        if (number + 1) % state.batches_per_update == 0:
+            self._update(state.rate)
+            if state.ema_weight:
+                torch._foreach_lerp_(self._averaged, self._current, state.ema_weight)
         return {name: value.detach() for name, value in losses.items()}
 
     def is_finite(self) -> bool:
@@ -98,23 +104,12 @@ class Learner:
                     parameter.grad = _laid_out_like(parameter, value)
 
     def _update(self, rate: float) -> None:
-        if self._recipe.max_gradient_norm:
-            nn.utils.clip_grad_norm_(self._trained, self._recipe.max_gradient_norm)
-        for optimiser, pace in self._optimisers:
-            optimiser.param_groups[0]["lr"] = rate * pace
+        if self._spec.max_gradient_norm:
+            nn.utils.clip_grad_norm_(self._trained, self._spec.max_gradient_norm)
+        for optimiser, rate_factor in self._optimisers:
+            optimiser.param_groups[0]["lr"] = rate * rate_factor
             optimiser.step()
             optimiser.zero_grad()
-
-    def _follow(self, update: int) -> None:
-        """Move the average towards the weights."""
-        recipe = self._recipe
-        if not recipe.average_share:
-            weight = 1 - recipe.average_decay * (1 - math.exp(-(update + 1) / _DECAY_RAMP_UPDATES))
-        elif update % _AVERAGE_EVERY == 0:
-            weight = min(1.0, _AVERAGE_EVERY / (recipe.average_share * (update + 1)))
-        else:
-            return
-        torch._foreach_lerp_(self._averaged, self._current, weight)
 
     def _modules(self) -> nn.Module:
         return nn.ModuleDict({"network": self.network, "average": self.average, "best": self.best})

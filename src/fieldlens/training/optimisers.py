@@ -1,4 +1,4 @@
-"""A recipe's optimisers."""
+"""Muon, SGD, Adam and AdamW, each over its share of a network's parameters."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -10,17 +10,17 @@ from torch import Tensor, nn
 
 from fieldlens.networks import DetectorNetwork
 from fieldlens.training.hardware import Hardware
-from fieldlens.zoo import Recipe
+from fieldlens.zoo.specs import OptimiserSpec
 
 _NEWTON_SCHULZ = 3.4445, -4.775, 2.0315
 _MIN_MUON_CHANNELS = 16
 
 
-class Paced(NamedTuple):
+class ScaledOptimiser(NamedTuple):
     """An optimiser with one group of parameters, and its share of the learning rate."""
 
     optimiser: torch.optim.Optimizer
-    pace: float = 1.0
+    rate_factor: float = 1.0
 
 
 class Muon(torch.optim.Optimizer):
@@ -62,44 +62,51 @@ def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     return x
 
 
-def build_optimisers(network: DetectorNetwork, recipe: Recipe, hardware: Hardware) -> list[Paced]:
-    if recipe.optimiser == "muon":
-        return _muon_and_adamw(network, recipe, hardware)
+def build_optimisers(
+    network: DetectorNetwork, spec: OptimiserSpec, hardware: Hardware
+) -> list[ScaledOptimiser]:
+    if spec.kind == "muon":
+        return _muon_and_adamw(network, spec, hardware)
     trained = [p for p in network.parameters() if p.requires_grad]
     # Biases, BatchNorm and fusion weights do not decay.
     weights, others = [p for p in trained if p.ndim > 1], [p for p in trained if p.ndim <= 1]
-    decaying = _paced(
-        weights, network, recipe, lambda ps: _classic(ps, recipe.weight_decay, recipe)
-    )
-    return [*decaying, Paced(_classic(others, 0, recipe))]
+    build = partial(_sgd_or_adam, decay=spec.weight_decay, spec=spec)
+    return [
+        *_by_rate(weights, network, spec, build),
+        ScaledOptimiser(_sgd_or_adam(others, 0, spec)),
+    ]
 
 
-def _paced(
+def _by_rate(
     weights: Sequence[Tensor],
     network: DetectorNetwork,
-    recipe: Recipe,
+    spec: OptimiserSpec,
     build: Callable[[list[Tensor]], torch.optim.Optimizer],
-) -> list[Paced]:
+) -> list[ScaledOptimiser]:
     """One optimiser, or two where the backbone has a rate of its own."""
-    backbone, by_pace = set(network.backbone.parameters()), defaultdict(list)
+    backbone, by_factor = set(network.backbone.parameters()), defaultdict(list)
     for weight in weights:
-        by_pace[recipe.backbone_rate if weight in backbone else 1.0].append(weight)
-    return [Paced(build(some), pace) for pace, some in by_pace.items()]
+        by_factor[spec.backbone_rate if weight in backbone else 1.0].append(weight)
+    return [ScaledOptimiser(build(some), rate_factor) for rate_factor, some in by_factor.items()]
 
 
-def _classic(group: Sequence[Tensor], decay: float, recipe: Recipe) -> torch.optim.Optimizer:
+def _sgd_or_adam(
+    group: Sequence[Tensor], decay: float, spec: OptimiserSpec
+) -> torch.optim.Optimizer:
     common: dict[str, Any] = {"weight_decay": decay, "fused": True}
-    if recipe.optimiser == "sgd":
-        nesterov = recipe.nesterov and recipe.momentum > 0
-        sgd = torch.optim.SGD(group, momentum=recipe.momentum, nesterov=nesterov, **common)
+    if spec.kind == "sgd":
+        nesterov = spec.nesterov and spec.momentum > 0
+        sgd = torch.optim.SGD(group, momentum=spec.momentum, nesterov=nesterov, **common)
         # A fused step wants momentum for all or for none, and a frozen backbone joins late.
         sgd.state.update({p: {"momentum_buffer": torch.zeros_like(p)} for p in group})
         return sgd
-    adam = torch.optim.AdamW if recipe.optimiser == "adamw" else torch.optim.Adam
-    return adam(group, betas=(recipe.momentum, 0.999), **common)
+    adam = torch.optim.AdamW if spec.kind == "adamw" else torch.optim.Adam
+    return adam(group, betas=(spec.momentum, 0.999), **common)
 
 
-def _muon_and_adamw(network: DetectorNetwork, recipe: Recipe, hardware: Hardware) -> list[Paced]:
+def _muon_and_adamw(
+    network: DetectorNetwork, spec: OptimiserSpec, hardware: Hardware
+) -> list[ScaledOptimiser]:
     """Muon for the hidden convolutions, AdamW for the rest."""
     hidden = {
         module.weight: None
@@ -109,10 +116,10 @@ def _muon_and_adamw(network: DetectorNetwork, recipe: Recipe, hardware: Hardware
         if min(module.weight.shape[:2]) >= _MIN_MUON_CHANNELS
     }
     rest = [p for p in network.parameters() if p.requires_grad and p not in hidden]
-    betas = recipe.momentum, 0.99
-    adam = torch.optim.AdamW(rest, betas=betas, weight_decay=recipe.weight_decay, fused=True)
-    muon = partial(Muon, weight_decay=recipe.weight_decay, dtype=hardware.dtype)
-    return [Paced(adam), *_paced(list(hidden), network, recipe, muon)]
+    betas = spec.momentum, 0.99
+    adam = torch.optim.AdamW(rest, betas=betas, weight_decay=spec.weight_decay, fused=True)
+    muon = partial(Muon, weight_decay=spec.weight_decay, dtype=hardware.dtype)
+    return [ScaledOptimiser(adam), *_by_rate(list(hidden), network, spec, muon)]
 
 
 def _as_wide_matrix(weight: Tensor) -> Tensor:

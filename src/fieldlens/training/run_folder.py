@@ -1,10 +1,12 @@
 """The files of a run. Each is replaced whole, so a kill at any moment leaves a usable run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
@@ -67,8 +69,18 @@ class Run:
     def save_checkpoint(self, tensors: Mapping[str, Tensor], progress: dict[str, Any]) -> None:
         """For the training that holds the folder. What a kill leaves among the drafts is tidied."""
         make_folder(self.path / DRAFTS)
-        save_tensors(draft := self.path / DRAFTS / CHECKPOINT, tensors, progress)
+        draft = self.path / DRAFTS / CHECKPOINT
+        save_tensors(draft, tensors, progress)
         draft.replace(self.path / CHECKPOINT)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Blame `path` for content that msgspec refuses."""
+    try:
+        yield
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path}: damaged, or not written by fieldlens: {error}") from None
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
@@ -105,4 +117,6 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 def _parse(text: str | bytes, source: Path) -> tuple[dict[str, Any], bool]:
     """The content in today's format, and whether it was stored in the first."""
     content, version = parse_versioned(text, RUN_FORMAT_VERSION, source)
-    return upgrade_content(content) if version == 1 else content, version == 1
+    if version == 1:
+        return upgrade_content(content), True
+    return content, False

@@ -10,10 +10,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from fieldlens.core.errors import InputError
 from fieldlens.core.output_folder import OutputFolder
 from fieldlens.runtime.model_file import INT8_FILE, MODEL_FILE, SETTINGS
 from fieldlens.training.migration import TEMPORARY_FILES, unlisted_run_files
+from fieldlens.training.planner import Plan
 from fieldlens.training.run_folder import (
     CHECKPOINT,
     HISTORY,
@@ -22,14 +25,34 @@ from fieldlens.training.run_folder import (
     SPLIT,
     WEIGHTS,
     Run,
+    reading,
     write_json,
 )
+from fieldlens.training.settings import Settings
+from fieldlens.zoo.specs import by_part
 
 _NEXT = "next-run"
 _NEXT_SETTINGS, _NEXT_SPLIT = f"{_NEXT}/{SETTINGS}", f"{_NEXT}/{SPLIT}"
 
 _RESULTS = HISTORY, REPORT, WEIGHTS, MODEL_FILE, INT8_FILE, SCORES
 """In the order in which they appear. The scores mark a run as finished."""
+
+
+class RunRecord(msgspec.Struct, kw_only=True):
+    """The content of settings.json."""
+
+    settings: dict[str, Any]
+    data: str | None = None
+    """Where it was, for `export` to score on."""
+    data_digest: str
+    trained_before: tuple[str, ...]
+
+
+def read_record(run: Run) -> tuple[RunRecord, Settings]:
+    with reading(run.path / SETTINGS):
+        record = msgspec.convert(run.read(SETTINGS), RunRecord)
+        settings = msgspec.convert(record.settings | {"spec": by_part(record.settings)}, Settings)
+    return record, settings
 
 
 class RunWriter:
@@ -77,13 +100,20 @@ class RunWriter:
         if is_new or self.is_overwriting:
             self._output.claim([SETTINGS, SPLIT, _NEXT_SETTINGS, _NEXT_SPLIT])
 
-    def begin(self, record: dict[str, Any], split: dict[str, list[str]]) -> None:
+    def begin(self, plan: Plan, data: Path) -> None:
+        record = RunRecord(
+            settings=plan.settings.flat(),
+            data=str(data.resolve()),
+            data_digest=plan.data.digest(),
+            trained_before=plan.trained_before,
+        )
+        split = {"train": [s.name for s in plan.data.train], "val": [s.name for s in plan.data.val]}
         output, settings_name, split_name = self._output, _NEXT_SETTINGS, _NEXT_SPLIT
         output.remove([CHECKPOINT, _NEXT_SPLIT])
         if not self.run.model_file.exists():
             output.remove([*reversed(_RESULTS), SPLIT, _NEXT_SETTINGS])
             settings_name, split_name = SETTINGS, SPLIT
-        for name, content in ((settings_name, record), (split_name, split)):
+        for name, content in ((settings_name, msgspec.to_builtins(record)), (split_name, split)):
             write_json(output.draft(name), content)
             output.publish(name)
 

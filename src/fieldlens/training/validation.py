@@ -52,7 +52,7 @@ def as_model(network: nn.Module, info: ModelInfo, hardware: Hardware) -> Model:
 
     def forward(batch: Pixels) -> tuple[Boxes, Floats]:
         with torch.no_grad(), hardware.autocast():
-            boxes, scores = deployed(hardware.sent_images(torch.tensor(batch)))
+            boxes, scores = deployed(hardware.images_to_device(torch.tensor(batch)))
         return boxes.cpu().numpy(), scores.cpu().numpy()
 
     return Model(forward, info, engine="torch")

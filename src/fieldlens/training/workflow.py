@@ -1,34 +1,30 @@
-"""`train`: begin or resume a run, spend its budget, and finish it."""
+"""`train`: plan a run or resume it, fit it, and write its files."""
 
 import logging
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, NamedTuple
 
+import msgspec
 from torch import Tensor
 
 from fieldlens.core.errors import InputError, TrainingError
 from fieldlens.core.files import PathLike
+from fieldlens.core.progress import progress_bar
 from fieldlens.datasets.training_data import TrainingData, prepare_data
-from fieldlens.networks import DetectorNetwork
-from fieldlens.runtime.model_file import SETTINGS, resolve_name
-from fieldlens.training.batches import CropBatches
-from fieldlens.training.choosing import departures, fitted_to, new_settings, stored_settings
-from fieldlens.training.export import describe_model
-from fieldlens.training.finishing import finish_run
+from fieldlens.runtime.model_file import resolve_name
+from fieldlens.training.distributed import ProcessGroup, init_group, launched_group, local_device
 from fieldlens.training.hardware import Hardware, choose_hardware
-from fieldlens.training.learner import Learner
-from fieldlens.training.loop import Loop, Progress
-from fieldlens.training.run_folder import CHECKPOINT, Run, load_tensors
-from fieldlens.training.run_writer import RunWriter, writing_run
-from fieldlens.training.settings import Settings, read_toml
-from fieldlens.training.starting import Start, read_start, settle_backbone, starting_network
-from fieldlens.training.team import Team, join, launched_team, own_device
+from fieldlens.training.loop import Trained, fit, follow
+from fieldlens.training.planner import Plan, Progress, fitted_to, plan, restore_learner
+from fieldlens.training.run_folder import CHECKPOINT, Run, load_tensors, reading
+from fieldlens.training.run_results import write_results
+from fieldlens.training.run_writer import RunWriter, read_record, writing_run
+from fieldlens.training.settings import Request, Settings, departures, read_toml
+from fieldlens.training.start_weights import read_start
 from fieldlens.training.threads import limited_threads
-from fieldlens.training.validation import Validator
-from fieldlens.zoo import Recipe
+from fieldlens.zoo import Spec
 from fieldlens.zoo.overrides import given, layered
 
 log = logging.getLogger(__name__)
@@ -66,80 +62,97 @@ def train(
     `held_out` names the images to validate on, as another run's split.json does.
     Under `torchrun`, the processes share each batch, and the first writes the run.
     """
-    run, team = Run(Path(out)), launched_team()
     changes = layered(
         read_toml(Path(config)) if config else {},
         settings or {},
         given(minutes=minutes, epochs=epochs, steps=steps, size=size, batch=batch),
     )
     origin = str(resolve_name(start_from).resolve()) if start_from else None
-    options = given(model=model, seed=seed, start_from=origin)
-    hardware = choose_hardware(own_device(team, device))
-    join(team, hardware.device)
+    request, run = Request(model, seed, origin, changes), Run(Path(out))
     with limited_threads(threads):
-        if not team.leads:
-            _assist(run, hardware, team)
-            return run
-        with writing_run(run.path) as writer:
-            writer.check_usable(resume, overwrite)
-            _lead(_Job(writer, data, hardware, team), options, changes, resume, held_out)
-    team.from_leader(None)
+        train_run(Path(data), run, request, device, held_out, resume=resume, overwrite=overwrite)
     return run
 
 
-class _Job(NamedTuple):
-    writer: RunWriter
-    data: PathLike
-    hardware: Hardware
-    team: Team
-
-
-def _lead(
-    job: _Job,
-    options: Mapping[str, Any],
-    changes: Mapping[str, object],
-    resume: bool,
+def train_run(
+    data: Path,
+    run: Run,
+    request: Request,
+    device: str | None,
     held_out: Sequence[str],
+    *,
+    resume: bool,
+    overwrite: bool = False,
 ) -> None:
-    (writer, data, hardware, team), called_at = job, time.monotonic()
-    out, newest, origin = writer.run.path, writer.newest, options.get("start_from")
-    record, start = newest.read(SETTINGS) if resume and writer.is_started else None, None
-    if record:
-        chosen = stored_settings(newest, options, changes)
-        if not writer.is_stopped:
-            log.info("%s is already finished", out)
+    group = launched_group()
+    hardware = choose_hardware(local_device(group, device))
+    init_group(group, hardware.device)
+    if not group.is_main:
+        _follow_rank_0(hardware, group)
+        return
+    with writing_run(run.path) as writer:
+        writer.check_usable(resume, overwrite)
+        is_new = not (resume and writer.is_started)
+        if not is_new:
+            request.check_matches(read_record(writer.newest)[1], writer.newest.path)
+        if is_new or writer.is_stopped:
+            _train_rank_0(data, writer, request, hardware, held_out, is_new)
+        else:
+            log.info("%s is already finished", run.path)
             writer.tidy()
-            return
+    group.broadcast(None)
+
+
+def _train_rank_0(
+    data: Path,
+    writer: RunWriter,
+    request: Request,
+    hardware: Hardware,
+    held_out: Sequence[str],
+    is_new: bool,
+) -> None:
+    out, group, called_at = writer.run.path, launched_group(), time.monotonic()
+    record, start = None, None
+    if is_new:
+        start = read_start(request.start_from) if request.start_from else None
+        settings, learnt = request.settings(start), start.trained_on if start else ()
     else:
-        start = read_start(origin) if origin else None
-        chosen = new_settings(options, changes, start)
-    writer.claim(is_new=not record)
-    recipe = chosen.spec.recipe
-    if recipe.batch < 2 * team.size > 2:  # BatchNorm needs two crops
+        record, settings = read_record(writer.newest)
+        learnt, held_out = record.trained_before, writer.newest.held_out or held_out
+    writer.claim(is_new)
+    sampling, least_batch = settings.spec.sampling, 2 * group.size  # BatchNorm needs two patches
+    if group.size > 1 and sampling.batch < least_batch:
         raise InputError(
-            f"{team.size} processes share each batch: give --batch {2 * team.size} or more"
+            f"{group.size} processes share each batch: give --batch {least_batch} or more"
         )
-    learnt = record["trained_before"] if record else start.trained_on if start else ()
-    if record and newest.held_out:
-        held_out = newest.held_out
-    prepared = prepare_data(data, recipe.size, learnt, adapts=recipe.auto_scale, held_out=held_out)
-    if record and record["data_digest"] != prepared.digest():
+    dataset = prepare_data(
+        data, sampling.size, learnt, adapts=sampling.auto_scale, held_out=held_out
+    )
+    if record and record.data_digest != dataset.digest():
         raise InputError(f"{data}: not the images and labels that {out} was started on")
-    chosen = replace(chosen, spec=fitted_to(prepared, chosen.spec))
 
     try:
         if record and writer.has_checkpoint:
-            learner, progress = _restore(writer.run, chosen, prepared, hardware)
+            planned = _resumed(out / CHECKPOINT, settings, dataset, learnt, hardware)
         else:
-            start = start or (read_start(chosen.start_from) if chosen.start_from else None)
-            insists = "backbone_weights" in changes
-            chosen, learner = _begin(job, chosen, prepared, start, insists)
-            progress = Progress(seconds=_already_spent(recipe, time.monotonic() - called_at))
-        if team.size > 1:
-            tensors = {name: tensor.cpu() for name, tensor in learner.state().items()}
-            team.from_leader((chosen, prepared, progress, tensors))
-            learner.join(team)
-        _continue(writer, chosen, prepared, learner, progress)
+            if record and settings.start_from:
+                start = read_start(settings.start_from)
+            planned = plan(
+                dataset,
+                settings.spec,
+                model=settings.model,
+                seed=settings.seed,
+                start=start,
+                hardware=hardware,
+                needs_pretrained="backbone_weights" in request.changes,
+            )
+            writer.begin(planned, data)  # only now that nothing can refuse the new run
+            start_up = time.monotonic() - called_at
+            planned.progress.seconds = _already_spent(planned.settings.spec, start_up)
+        if group.size > 1:
+            _share(planned, group)
+        _announce(planned)
+        write_results(writer, planned, _fit_with_checkpoints(planned, writer))
     except OSError as error:
         raise TrainingError(
             f"{out}: {error.strerror or error}. The last checkpoint is intact: mend that, then "
@@ -147,80 +160,66 @@ def _lead(
         ) from error
 
 
-def _already_spent(recipe: Recipe, start_up_seconds: float) -> float:
+def _resumed(
+    path: Path, settings: Settings, data: TrainingData, learnt: tuple[str, ...], hardware: Hardware
+) -> Plan:
+    tensors, notes = load_tensors(path)
+    with reading(path):
+        progress = msgspec.convert(notes, Progress)
+    log.info("resuming at step %d", progress.step)
+    spec = fitted_to(data, settings.spec)  # the first releases stored some settings undecided
+    learner = restore_learner(spec, len(data.names), hardware, tensors)
+    return Plan(replace(settings, spec=spec), data, learnt, learner, progress)
+
+
+def _already_spent(spec: Spec, start_up_seconds: float) -> float:
     """A long start-up may take up to half of a budget of minutes, and making INT8 a tenth."""
-    budget = 60 * (recipe.minutes or 0)
-    delay = max(0.0, start_up_seconds - _FREE_START_UP_SECONDS)
-    return min(delay, budget / 2) + min(_INT8_SECONDS * recipe.int8, budget / 10)
+    budget = 60 * (spec.budget.minutes or 0)
+    spent = min(max(0.0, start_up_seconds - _FREE_START_UP_SECONDS), budget / 2)
+    if spec.post_processing.int8:
+        spent += min(_INT8_SECONDS, budget / 10)
+    return spent
 
 
-def _assist(run: Run, hardware: Hardware, team: Team) -> None:
-    """Returns once the leader has written the run."""
-    while orders := team.from_leader():
-        settings, data, progress, tensors = orders
-        if not data.train[0].path.exists():
-            raise InputError(f"{data.train[0].path}: every machine needs the data at this path")
-        learner = _restored(settings, data, hardware, tensors)
-        learner.join(team)
-        batches = CropBatches(data.train, data.sizes, settings.spec, settings.seed, team)
-        Loop(learner, batches, settings, run, progress).assist()
-
-
-def _begin(
-    job: _Job, settings: Settings, data: TrainingData, start: Start | None, insists: bool
-) -> tuple[Settings, Learner]:
-    spec, file = settle_backbone(settings.spec, start, insists)
-    network = starting_network(spec.architecture, data.names, settings.seed, file, start)
-    settings, learner = replace(settings, spec=spec), Learner(network, spec, job.hardware)
-    where = str(Path(job.data).resolve())  # for `export` to score on
-    record: dict[str, Any] = {
-        "settings": settings.flat(),
-        "data": where,
-        "data_digest": data.digest(),
-    }
-    record["trained_before"] = start.trained_on if start else ()
-    splits = {"train": data.train, "val": data.val}
-    names = {key: [sample.name for sample in part] for key, part in splits.items()}
-    job.writer.begin(record, names)  # only now that nothing can refuse the new run
-    return settings, learner
-
-
-def _restore(
-    run: Run, settings: Settings, data: TrainingData, hardware: Hardware
-) -> tuple[Learner, Progress]:
-    tensors, notes = load_tensors(run.path / CHECKPOINT)
-    log.info("resuming at step %d", notes["step"])
-    return _restored(settings, data, hardware, tensors), Progress(**notes)
-
-
-def _restored(
-    settings: Settings, data: TrainingData, hardware: Hardware, tensors: Mapping[str, Tensor]
-) -> Learner:
-    network = DetectorNetwork(settings.spec.architecture, len(data.names))
-    learner = Learner(network, settings.spec, hardware)
-    learner.restore(tensors)
-    return learner
-
-
-def _continue(
-    writer: RunWriter, settings: Settings, data: TrainingData, learner: Learner, progress: Progress
-) -> None:
-    learnt = writer.newest.read(SETTINGS)["trained_before"]
-    info = describe_model(settings, data, learner.network, learnt)
-    is_random = settings.spec.recipe.backbone_weights == "random" and not settings.start_from
+def _announce(planned: Plan) -> None:
+    settings, data, learner = planned.settings, planned.data, planned.learner
+    sizes = data.sizes
+    origin = " from random weights" if settings.is_from_scratch else ""
+    processes = f", in {learner.group.size} processes" if learner.group.size > 1 else ""
     log.info(
-        f"training {settings.model}{' from random weights' * is_random} "
-        f"on {len(data.train)} images ({', '.join(data.names)}) at scale "
-        f"{data.sizes.scale:.3g}, where objects are about {data.sizes.object_size:.0f} px; "
-        f"{settings.spec.recipe.crop} px crops; {learner.hardware}"
-        + f", in {learner.team.size} processes"
-        * (learner.team.size > 1)
+        f"training {settings.model}{origin} on {len(data.train)} images ({', '.join(data.names)}) "
+        f"at scale {sizes.scale:.3g}, where objects are about {sizes.object_size:.0f} px; "
+        f"{settings.spec.sampling.crop} px patches; {learner.hardware}{processes}"
     )
     for departure in departures(settings):
         log.info("departs from the published recipe: %s", departure)
-    batches = CropBatches(data.train, data.sizes, settings.spec, settings.seed, learner.team)
-    validator = Validator(learner.average, info, learner.hardware, data.val)
+
+
+def _fit_with_checkpoints(planned: Plan, writer: RunWriter) -> Trained:
+    def show(spent: float, progress: Progress) -> None:
+        best = f"best validation AP50-95 {progress.best_score:.3f}"
+        advance(spent, best if progress.best_score else "")
+
+    def save(tensors: dict[str, Tensor], progress: Progress) -> None:
+        writer.run.save_checkpoint(tensors, asdict(progress))
+
     writer.allow_checkpoints()
-    Loop(learner, batches, settings, writer.run, progress).finish(validator)
-    batches.free_memory()
-    finish_run(writer, learner.best, info, settings, data, progress.history)
+    with progress_bar("training") as advance:
+        return fit(planned, show, on_checkpoint=save)
+
+
+def _share(planned: Plan, group: ProcessGroup) -> None:
+    tensors = {name: tensor.cpu() for name, tensor in planned.learner.state().items()}
+    group.broadcast((planned.settings, planned.data, planned.progress, tensors))
+    planned.learner.distribute(group)
+
+
+def _follow_rank_0(hardware: Hardware, group: ProcessGroup) -> None:
+    """Returns once rank 0 has written the run."""
+    while shared := group.broadcast():
+        settings, data, progress, tensors = shared
+        if not data.train[0].path.exists():
+            raise InputError(f"{data.train[0].path}: every machine needs the data at this path")
+        learner = restore_learner(settings.spec, len(data.names), hardware, tensors)
+        learner.distribute(group)
+        follow(Plan(settings, data, (), learner, progress))

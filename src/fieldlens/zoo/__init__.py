@@ -3,9 +3,9 @@
 from fieldlens.core.errors import InputError
 from fieldlens.zoo.baselines import BASELINES, SCOUTS
 from fieldlens.zoo.papers import PAPERS
-from fieldlens.zoo.specs import Architecture, Augmentation, Recipe, Spec
+from fieldlens.zoo.specs import Architecture, Augmentation, Spec
 
-__all__ = ["MODELS", "PAPERS", "Architecture", "Augmentation", "Recipe", "Spec", "look_up"]
+__all__ = ["MODELS", "PAPERS", "Architecture", "Augmentation", "Spec", "look_up"]
 
 MODELS = {
     **SCOUTS,

@@ -1,38 +1,37 @@
 """Our own detector, and the published ones that the papers start from or compare with."""
 
 from fieldlens.zoo.overrides import changed
-from fieldlens.zoo.specs import Architecture, Augmentation, Recipe, Spec
+from fieldlens.zoo.specs import Architecture, Augmentation, Spec
 
-SCOUT = Spec(
-    Architecture(backbone="mobilenetv4_conv_small.e2400_r224_in1k"),
-    Recipe(backbone_rate=0.3, full_rate_steps=1500, int8=True),
-    Augmentation(
-        on_object=0.8, zoom=0.25, stretch=0.08, colour=1.0, variety_at=16, symmetry="auto"
+SCOUT = changed(
+    Spec(
+        Architecture(backbone="mobilenetv4_conv_small.e2400_r224_in1k"),
+        augmentation=Augmentation(
+            on_object=0.8, zoom=0.25, stretch=0.08, colour=1.0, variety_at=16, symmetry=None
+        ),
     ),
+    backbone_rate=0.3,
+    full_rate_steps=1500,
+    int8=True,
 )
 SCOUT_L = changed(SCOUT, backbone="efficientnet_lite0.ra_in1k", depth_stride=32, width=64)
 SCOUTS = {"scout": SCOUT, "scout-l": SCOUT_L}
 
-_PUBLISHED = Spec(
-    Architecture(
-        backbone="",
-        depth_stride=32,
-        frozen_stride=0,
-        frozen_depthwise=False,
-        head_levels=("P3", "P4", "P5"),
-    ),
-    Recipe(
-        auto_scale=False,
-        optimiser="sgd",
-        weight_decay=5e-4,
-        max_gradient_norm=0.0,
-        average_share=0.0,
-        validations=60,
-        patience=1.0,
-        nms_by_class=True,
-        box_voting=False,
-    ),
-    Augmentation(),
+_PUBLISHED = changed(
+    Spec(Architecture(backbone="darknet53")),
+    depth_stride=32,
+    frozen_stride=0,
+    frozen_depthwise=False,
+    head_levels=("P3", "P4", "P5"),
+    auto_scale=False,
+    optimiser="sgd",
+    weight_decay=5e-4,
+    max_gradient_norm=0,
+    average_share=0,
+    validations=60,
+    patience=1,
+    nms_by_class=True,
+    box_voting=False,
 )
 _MODERN = changed(
     _PUBLISHED,

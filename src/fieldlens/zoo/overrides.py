@@ -2,16 +2,20 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import Field, fields
+from contextlib import suppress
 from difflib import get_close_matches
-from typing import Any, Literal, get_args, get_origin
+from types import NoneType
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import msgspec
 
 from fieldlens.core.errors import InputError
-from fieldlens.zoo.specs import Architecture, Augmentation, Recipe, Spec
+from fieldlens.zoo.parts import is_registered
+from fieldlens.zoo.specs import FIELDS, UNSET, LevelName, Spec
 
 BUDGETS = "minutes", "epochs", "steps"
 
-_FIELDS = {f.name: f for part in (Architecture, Recipe, Augmentation) for f in fields(part)}
+_WORDS = {"true": True, "false": False} | {level.lower(): level for level in get_args(LevelName)}
 _UNPUBLISHED = "c2f-darknet", "focus-darknet"
 """The backbones that timm has no weights for."""
 _ON_ANCHORS = {"box_coding": "anchors", "class_weight": 1.0, "box_weight": 1.0}
@@ -31,7 +35,7 @@ LOSS_SETTINGS: dict[str, dict[str, Any]] = {
 
 def override(spec: Spec, changes: Mapping[str, object]) -> Spec:
     asked = {name: _convert(name, value) for name, value in changes.items()}
-    return Spec.from_flat(spec.flat() | _implied(asked, spec.flat()) | asked)
+    return spec.with_flat(_implied(asked, spec.flat()) | asked)
 
 
 def changed(spec: Spec, **changes: object) -> Spec:
@@ -74,42 +78,51 @@ def _implied(asked: Mapping[str, Any], had: Mapping[str, Any]) -> dict[str, Any]
     if new.get("auto_scale"):
         implied["size"] = None
     if "backbone" in new:
-        implied["backbone_weights"] = "random" if new["backbone"] in _UNPUBLISHED else "imagenet"
+        is_unpublished = new["backbone"] in _UNPUBLISHED or is_registered(
+            "backbone", new["backbone"]
+        )
+        implied["backbone_weights"] = "random" if is_unpublished else "imagenet"
     if (implied | new).get("backbone_weights") == "random":
         implied |= {"frozen_stride": 0, "frozen_depthwise": False, "backbone_rate": 1.0}
     return implied
 
 
 def _convert(name: str, value: object) -> Any:
-    if name not in _FIELDS:
-        guess = "".join(f" (did you mean {near}?)" for near in get_close_matches(name, _FIELDS, 1))
-        raise InputError(f"no setting {name!r}{guess}; choose from {', '.join(_FIELDS)}")
-    field = _FIELDS[name]
-    if get_origin(field.type) is not tuple:
-        return _convert_one(field, field.type, str(value))
-    # The one pattern reads `P3,P4` from a command line and `['P3', 'P4']` from TOML.
-    items = [] if value == "auto" else re.findall(r"[^\s,\[\]()'\"]+", str(value))
-    if (length := field.metadata.get("length")) and len(items) != length:
-        raise InputError(f"{name} must be {length} numbers with a comma between, not {value!r}")
-    return tuple(_convert_one(field, get_args(field.type)[0], item) for item in items)
-
-
-def _convert_one(field: Field[Any], kind: Any, text: str) -> Any:
+    if name not in FIELDS:
+        guess = "".join(f" (did you mean {near}?)" for near in get_close_matches(name, FIELDS, 1))
+        raise InputError(f"no setting {name!r}{guess}; choose from {', '.join(FIELDS)}")
+    _, setting = FIELDS[name]
+    kind = get_args(setting.type)[0] if NoneType in get_args(setting.type) else setting.type
     if kind is str:
-        return text
-    if kind is bool or get_origin(kind) is Literal:
-        choices = {format_setting(choice): choice for choice in get_args(kind) or (True, False)}
-        for word, choice in choices.items():
-            if word.lower() == text.lower():
-                return choice
-        raise InputError(f"{field.name} must be {' or '.join(choices)}, not {text!r}")
-    is_whole = int in (kind, *get_args(kind))
-    low, high = field.metadata["range"]
+        return str(value)
+    if get_origin(kind) is not tuple:
+        return _convert_word(name, kind, str(value))
+    # The one pattern reads `P3,P4` from a command line and `['P3', 'P4']` from TOML.
+    words = [] if value == "auto" else re.findall(r"[^\s,\[\]()'\"]+", str(value))
+    length = setting.metadata.get("length")
+    if length and len(words) != length:
+        raise InputError(f"{name} must be {length} numbers with a comma between, not {value!r}")
+    return tuple(_convert_word(name, get_args(kind)[0], word) for word in words)
+
+
+def _convert_word(name: str, kind: Any, text: str) -> Any:
+    if kind in (int, float):
+        low, high = FIELDS[name][1].metadata["range"]
+        wanted = f"{'a whole number' if kind is int else 'a number'} from {low:g} to {high:g}"
+        kind = Annotated[kind, msgspec.Meta(ge=low, le=high)]
+    else:
+        if UNSET.get(name) == "auto":
+            kind = Literal[kind, "auto"]
+        wanted = " or ".join(map(format_setting, get_args(kind) or (True, False)))
     try:
-        number = int(text) if is_whole else float(text)
-        if low <= number <= high:
-            return number
-    except ValueError:
-        pass
-    noun = "a whole number" if is_whole else "a number"
-    raise InputError(f"{field.name} must be {noun} from {low:g} to {high:g}, not {text!r}")
+        return msgspec.convert(_parse_word(text), kind)
+    except msgspec.ValidationError:
+        raise InputError(f"{name} must be {wanted}, not {text!r}") from None
+
+
+def _parse_word(text: str) -> object:
+    """Python's numbers, since JSON's have no `.5`. Other words may be in either case."""
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(text)
+    return _WORDS.get(text.lower(), text.lower())

@@ -1,1 +1,1 @@
-"""Which points answer for which objects."""
+"""Label assignment: which points are to predict which objects."""

@@ -36,7 +36,8 @@ class TaskAlignedAssigner:
     def __call__(self, prediction: Prediction, targets: Targets) -> Assignment:
         object_count, point_count = len(targets.boxes), len(prediction.points)
         pads = self.may_pad and is_worth_padding(targets.boxes, point_count)
-        pairs = (EveryPair if pads else PassingPairs)(
+        pair_type = EveryPair if pads else PassingPairs
+        pairs = pair_type(
             targets.boxes, point_count, lambda b: is_inside(b, prediction.points, self.min_side)
         )
         objects, points = pairs.objects, pairs.points

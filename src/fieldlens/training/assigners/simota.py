@@ -43,10 +43,10 @@ class SimOtaAssigner:
         is_central = across & down
         points = is_central.any(0).nonzero()[:, 0]
         ious = box_iou(boxes, prediction.boxes[image, points])
-        chances = scores[points].sqrt().clamp(1e-7, 1 - 1e-7)
+        probs = scores[points].sqrt().clamp(1e-7, 1 - 1e-7)
         # Cross-entropy with "no class at all", and then the change for the object's own class.
-        surprise = -(-chances).log1p().sum(1) - chances.logit().T[targets.class_ids[objects]]
-        cost = surprise - self.iou_weight * (ious + 1e-8).log()
+        class_cost = -(-probs).log1p().sum(1) - probs.logit().T[targets.class_ids[objects]]
+        cost = class_cost - self.iou_weight * (ious + 1e-8).log()
         cost += _OUTSIDE_COST * ~is_central[:, points]
 
         top = min(self.top, len(points))

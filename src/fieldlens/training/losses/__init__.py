@@ -30,29 +30,29 @@ def _one_cell(spec: Spec) -> float:
 def _yolov8(spec: Spec) -> Loss:
     second_finest = max(_one_cell(spec), *spec.architecture.head_strides[:2])
     assigner = TaskAlignedAssigner(second_finest, complete_iou, may_pad=True)
-    return AlignedLoss(assigner, complete_iou, spec.recipe)
+    return AlignedLoss(assigner, complete_iou, spec.loss)
 
 
 def _aligned(spec: Spec) -> Loss:
     assigner = TaskAlignedAssigner(_one_cell(spec), may_pad=True)
-    return AlignedLoss(assigner, generalised_iou, spec.recipe)
+    return AlignedLoss(assigner, generalised_iou, spec.loss)
 
 
 _LOSSES: dict[str, Callable[[Spec], Loss]] = {
     "aligned": _aligned,
     "yolov8": _yolov8,
-    "gfl": lambda s: GeneralisedFocalLoss(AtssAssigner(_one_cell(s)), s.recipe),
-    "yolox": lambda s: YoloxLoss(SimOtaAssigner(), s.recipe),
-    "yolov3": lambda s: DarknetLoss(AnchorAssigner(), "squared", s.recipe),
-    "yolov3-paddle": lambda s: DarknetLoss(AnchorAssigner(), "absolute", s.recipe),
-    "yolov4": lambda s: DarknetLoss(AnchorAssigner(also_above=0.213), "ciou", s.recipe),
+    "gfl": lambda s: GeneralisedFocalLoss(AtssAssigner(_one_cell(s)), s.loss),
+    "yolox": lambda s: YoloxLoss(SimOtaAssigner(), s.loss),
+    "yolov3": lambda s: DarknetLoss(AnchorAssigner(), "squared", s.loss),
+    "yolov3-paddle": lambda s: DarknetLoss(AnchorAssigner(), "absolute", s.loss),
+    "yolov4": lambda s: DarknetLoss(AnchorAssigner(also_above=0.213), "ciou", s.loss),
 }
 
 
 def build_loss(spec: Spec) -> Loss | None:
     """None for a head that brings its own."""
-    name, head, coding = spec.recipe.loss, spec.architecture.head, spec.architecture.box_coding
-    if spec.recipe.focal_gamma and coding == "distances":
+    name, head, coding = spec.loss.kind, spec.architecture.head, spec.architecture.box_coding
+    if spec.loss.focal_gamma and coding == "distances":
         raise InputError(
             "focal_gamma is for objectness, which only the yolox and Darknet losses have"
         )
@@ -62,6 +62,7 @@ def build_loss(spec: Spec) -> Loss | None:
         )
     if name == "torchvision":
         return None
-    if (needed := LOSS_SETTINGS.get(name, {}).get("box_coding", coding)) != coding:
+    needed = LOSS_SETTINGS.get(name, {}).get("box_coding", coding)
+    if needed != coding:
         raise InputError(f"the {name} loss needs box_coding={needed}, not {coding}")
     return choose_part("loss", name, _LOSSES)(spec)

@@ -11,13 +11,13 @@ from fieldlens.networks import Prediction
 from fieldlens.training.assigners.anchors import AnchorAssigner
 from fieldlens.training.batches import Targets
 from fieldlens.training.losses.terms import (
-    class_surprise,
+    class_cross_entropy,
     cross_entropy,
-    marked,
-    objectness_surprise,
+    objectness_loss,
+    scattered,
 )
 from fieldlens.training.overlap import centres_of, complete_iou, sides_of
-from fieldlens.zoo import Recipe
+from fieldlens.zoo.specs import LossSpec
 
 _IGNORED_IOU = 0.7
 _BOXES_AT_ONCE = 128
@@ -28,25 +28,25 @@ class DarknetLoss:
     assigner: AnchorAssigner
     box_term: Literal["squared", "absolute", "ciou"]
     """Darknet's or PaddlePaddle's error on the log of the size, or YOLOv4's overlap."""
-    recipe: Recipe
+    spec: LossSpec
 
     def __call__(self, prediction: Prediction, targets: Targets) -> dict[str, Tensor]:
         assert prediction.objectness is not None
         objects, points, ones = self.assigner(prediction, targets)
         places = targets.image_ids[objects], points
-        is_object = marked(prediction.objectness, places, ones)
+        is_object = scattered(prediction.objectness, places, ones)
         counts = (is_object > 0) | ~_is_near_an_object(prediction, targets)
-        objectness = objectness_surprise(prediction.objectness, is_object, self.recipe) * counts
-        classes = class_surprise(prediction.logits[places], targets.class_ids[objects], ones)
-        misfit = self._misfit(prediction, places, targets.boxes[objects])
+        objectness = objectness_loss(prediction.objectness, is_object, self.spec) * counts
+        classes = class_cross_entropy(prediction.logits[places], targets.class_ids[objects], ones)
+        box_loss = self._box_loss(prediction, places, targets.boxes[objects])
         terms = {
             "object_loss": objectness.sum(),
-            "class_loss": self.recipe.class_weight * classes,
-            "box_loss": self.recipe.box_weight * misfit.sum(),
+            "class_loss": self.spec.class_weight * classes,
+            "box_loss": self.spec.box_weight * box_loss.sum(),
         }
         return {name: total / len(prediction.boxes) for name, total in terms.items()}
 
-    def _misfit(
+    def _box_loss(
         self, prediction: Prediction, places: tuple[Tensor, Tensor], boxes: Tensor
     ) -> Tensor:
         if self.box_term == "ciou":
@@ -58,13 +58,13 @@ class DarknetLoss:
         error = raw[:, 2:] - (sides_of(boxes) / prediction.anchors[points]).log()
         size_term = error.square() / 2 if self.box_term == "squared" else error.abs()
         frame = prediction.points[-1] + prediction.strides[-1] / 2
-        small_counts_double = 2 - (sides_of(boxes) / frame).prod(1)
-        return small_counts_double * (cross_entropy(raw[:, :2], offsets) + size_term).sum(1)
+        size_weight = 2 - (sides_of(boxes) / frame).prod(1)  # small boxes count double
+        return size_weight * (cross_entropy(raw[:, :2], offsets) + size_term).sum(1)
 
 
 @torch.no_grad()
 def _is_near_an_object(prediction: Prediction, targets: Targets) -> Tensor:
-    """`[B, N]`: guesses too good to be punished, though they answer for nothing."""
+    """`[B, N]`: the ignore mask, of predictions that fit too well to count as background."""
     is_near = torch.zeros_like(prediction.boxes[..., 0], dtype=torch.bool)
     for image, found in enumerate(prediction.boxes):
         for boxes in targets.boxes[targets.image_ids == image].split(_BOXES_AT_ONCE):

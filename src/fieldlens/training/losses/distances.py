@@ -10,9 +10,9 @@ from fieldlens.networks import Prediction
 from fieldlens.networks.box_coders import boxes_at_distances
 from fieldlens.training.assigners.pairs import Assignment
 from fieldlens.training.batches import Targets
-from fieldlens.training.losses.terms import cross_entropy, marked
+from fieldlens.training.losses.terms import cross_entropy, scattered
 from fieldlens.training.overlap import Overlap, complete_iou
-from fieldlens.zoo import Recipe
+from fieldlens.zoo.specs import LossSpec
 
 Assigner = Callable[[Prediction, Targets], Assignment]
 
@@ -23,16 +23,16 @@ class AlignedLoss:
 
     assigner: Assigner
     overlap: Overlap
-    recipe: Recipe
+    spec: LossSpec
 
     def __call__(self, prediction: Prediction, targets: Targets) -> dict[str, Tensor]:
         assigned = self.assigner(prediction, targets)
         total = assigned.quality.sum().clamp(min=1)
-        surprise = cross_entropy(prediction.logits, _soft_labels(prediction, targets, assigned))
+        class_loss = cross_entropy(prediction.logits, _soft_labels(prediction, targets, assigned))
         weights = assigned.quality / total
         return {
-            "class_loss": self.recipe.class_weight * surprise.sum() / total,
-            **_box_terms(prediction, targets, assigned, weights, self.overlap, self.recipe),
+            "class_loss": self.spec.class_weight * class_loss.sum() / total,
+            **_box_terms(prediction, targets, assigned, weights, self.overlap, self.spec),
         }
 
 
@@ -41,24 +41,24 @@ class GeneralisedFocalLoss:
     """Quality focal loss, with box terms weighed by confidence (Li et al., NeurIPS 2020)."""
 
     assigner: Assigner
-    recipe: Recipe
+    spec: LossSpec
 
     def __call__(self, prediction: Prediction, targets: Targets) -> dict[str, Tensor]:
         assigned = self.assigner(prediction, targets)
         wanted, scores = _soft_labels(prediction, targets, assigned), prediction.scores
-        surprise = (wanted - scores).square() * cross_entropy(prediction.logits, wanted)
+        class_loss = (wanted - scores).square() * cross_entropy(prediction.logits, wanted)
         weights = scores.detach()[targets.image_ids[assigned.objects], assigned.points].amax(1)
         weights = weights / weights.sum().clamp(min=1e-6)
         return {
-            "class_loss": self.recipe.class_weight * surprise.sum() / max(1, len(weights)),
-            **_box_terms(prediction, targets, assigned, weights, complete_iou, self.recipe),
+            "class_loss": self.spec.class_weight * class_loss.sum() / max(1, len(weights)),
+            **_box_terms(prediction, targets, assigned, weights, complete_iou, self.spec),
         }
 
 
 def _soft_labels(prediction: Prediction, targets: Targets, assigned: Assignment) -> Tensor:
     objects, points, quality = assigned
     places = targets.image_ids[objects], points, targets.class_ids[objects]
-    return marked(prediction.logits, places, quality)
+    return scattered(prediction.logits, places, quality)
 
 
 def _box_terms(
@@ -67,7 +67,7 @@ def _box_terms(
     assigned: Assignment,
     weights: Tensor,
     overlap: Overlap,
-    recipe: Recipe,
+    spec: LossSpec,
 ) -> dict[str, Tensor]:
     images, boxes = targets.image_ids[assigned.objects], targets.boxes[assigned.objects]
     points, strides = prediction.points[assigned.points], prediction.strides[assigned.points, None]
@@ -76,13 +76,14 @@ def _box_terms(
     found = boxes_at_distances(logits[..., None], points[:, None], strides[:, None])[:, 0]
     distances = torch.cat([points - boxes[:, :2], boxes[:, 2:] - points], 1) / strides
     return {
-        "box_loss": recipe.box_weight * ((1 - overlap(found, boxes)) * weights).sum(),
-        "side_loss": recipe.side_weight * (_side_surprise(logits, distances) * weights).sum(),
+        "box_loss": spec.box_weight * ((1 - overlap(found, boxes)) * weights).sum(),
+        "side_loss": spec.side_weight
+        * (_distribution_focal_loss(logits, distances) * weights).sum(),
     }
 
 
-def _side_surprise(logits: Tensor, distances: Tensor) -> Tensor:
-    """Distribution focal loss: cross-entropy with the two bins on either side of each distance."""
+def _distribution_focal_loss(logits: Tensor, distances: Tensor) -> Tensor:
+    """Cross-entropy with the two bins on either side of each distance."""
     bins = torch.arange(logits.shape[2], device=logits.device)
     wanted = (1 - (distances.clamp(0, len(bins) - 1)[..., None] - bins).abs()).clamp(min=0)
     return -(wanted * logits.log_softmax(2)).sum(2).mean(1)

@@ -4,7 +4,9 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import torch
 from torch import Tensor, nn
 
@@ -18,9 +20,8 @@ from fieldlens.networks.darknets import DARKNETS
 from fieldlens.runtime.model_file import MODEL_FILE, resolve_name
 from fieldlens.training.class_outputs import carry_over
 from fieldlens.training.pretrained import HubUnreachableError, find_backbone_weights
-from fieldlens.training.run_folder import WEIGHTS, load_tensors
+from fieldlens.training.run_folder import WEIGHTS, load_tensors, reading
 from fieldlens.zoo import Architecture, Spec
-from fieldlens.zoo.specs import part_from
 
 log = logging.getLogger(__name__)
 
@@ -36,45 +37,64 @@ class Start:
     names: tuple[str, ...]
     loss: str | None = None
     trained_on: tuple[str, ...] = ()
+    source: str | None = None
+    """The run or file that was asked for, as an absolute path."""
+
+
+class WeightsNotes(msgspec.Struct, kw_only=True):
+    """What a run's weights file says about itself."""
+
+    model: str
+    architecture: dict[str, Any]
+    loss: str | None = None
+    names: tuple[str, ...]
+    trained_on: tuple[str, ...]
 
 
 def read_start(source: PathLike) -> Start:
-    path = resolve_name(source).resolve()
-    if path.is_file() and (importer := IMPORTERS.get(path.suffix.lower())):
-        return Start(path, *importer(path))
-    path = path / WEIGHTS if path.is_dir() else path
+    path = asked = resolve_name(source).resolve()
+    importer = IMPORTERS.get(path.suffix.lower())
+    if importer and path.is_file():
+        return replace(Start(path, *importer(path)), source=str(asked))
+    if path.is_dir():
+        path /= WEIGHTS
     if path.suffix.lower() == ".onnx":
         if path.name != MODEL_FILE or not path.with_name(WEIGHTS).exists():
             raise InputError(
                 f"{source}: an ONNX file only detects; give the run, or its checkpoint"
             )
         path = path.with_name(WEIGHTS)
-    tensors, notes = load_tensors(path)
-    architecture = part_from(Architecture, notes["architecture"])
-    names, trained_on = tuple(notes["names"]), tuple(notes["trained_on"])
-    return Start(path, notes["model"], architecture, tensors, names, notes.get("loss"), trained_on)
+    tensors, content = load_tensors(path)
+    with reading(path):
+        notes = msgspec.convert(content, WeightsNotes)
+        spec = Spec.from_flat(notes.architecture).architecture
+    return Start(
+        path, notes.model, spec, tensors, notes.names, notes.loss, notes.trained_on, str(asked)
+    )
 
 
-def settle_backbone(spec: Spec, start: Start | None, insists: bool) -> tuple[Spec, Path | None]:
+def resolve_backbone(
+    spec: Spec, start: Start | None, is_required: bool
+) -> tuple[Spec, Path | None]:
     """The file of the backbone's weights, if it needs one, and a spec that says what it got.
 
     A model that freezes nothing for good can learn from random weights, so it goes on without
-    those that cannot be downloaded, unless the user `insists` on them.
+    those that cannot be downloaded, unless `is_required`.
     """
-    architecture, recipe = spec.architecture, spec.recipe
+    architecture, choice = spec.architecture, spec.initialisation.backbone_weights
     if start and start.architecture.backbone == architecture.backbone:
         return spec, None
     try:
-        if file := find_backbone_weights(architecture.backbone, recipe.backbone_weights):
+        if file := find_backbone_weights(architecture.backbone, choice):
             return spec, file
     except HubUnreachableError as error:
-        if insists or architecture.frozen_stride or architecture.frozen_depthwise:
+        if is_required or architecture.frozen_stride or architecture.frozen_depthwise:
             raise
         log.warning("%s", error)
-        recipe = replace(recipe, backbone_rate=1.0)
-    if recipe.backbone_weights != "random" or architecture.backbone not in DARKNETS:
+        spec = spec.with_flat({"backbone_rate": 1.0})
+    if choice != "random" or architecture.backbone not in DARKNETS:
         log.warning("the backbone starts from random weights, and will need far longer to learn")
-    return replace(spec, recipe=replace(recipe, backbone_weights="random", frozen_share=0.0)), None
+    return spec.with_flat({"backbone_weights": "random", "frozen_share": 0.0}), None
 
 
 def starting_network(
