@@ -59,12 +59,10 @@ def write_cabbages(folder, count, rng):
     (folder / "classes.txt").write_text("cabbage\n", encoding="utf-8")
 
 
-def write_pan(path, scene):
-    """A video of a camera that moves along a wide scene."""
-    writer = VideoWriter(path, 10)
-    for left in range(0, scene.shape[1] - SIZE[0] + 1, 32):
-        writer.write(scene[:, left : left + SIZE[0]].copy())
-    writer.close()
+def pan(scene):
+    """The frames of a camera that moves along a wide scene."""
+    lefts = range(0, scene.shape[1] - SIZE[0] + 1, 32)
+    return [scene[:, left : left + SIZE[0]].copy() for left in lefts]
 
 
 def save(image, path):
@@ -83,8 +81,12 @@ def draw_all(folder):
         print(f"photos/tree{number}.jpg has {len(fruit)} fruit")
     wide = 3 * SIZE[0], SIZE[1]
     row, fruit, _ = draw_scene(wide, rng)
-    write_pan(folder / "row.mp4", row)
-    write_pan(folder / "pass.mp4", draw_bed(wide, rng)[0])
+    writer = VideoWriter(folder / "row.mp4", 10)
+    for frame in pan(row):
+        writer.write(frame)
+    writer.close()
+    for number, frame in enumerate(pan(draw_bed(wide, rng)[0])):
+        save(frame, folder / f"pass/{number:03}.jpg")
     print(f"row.mp4 has {len(fruit)} fruit")
 
 
