@@ -16,7 +16,8 @@ def run_command(main, words):
     try:
         main()
     except SystemExit as stop:
-        assert not stop.code, f"{words} ended with status {stop.code}"
+        if stop.code:
+            sys.exit(f"{words} ended with status {stop.code}")
 
 
 def follow(steps, main):

@@ -1,8 +1,8 @@
-"""The manual stays true: the guides run from a built wheel, and every link leads somewhere.
+"""The manual stays true: the guides run from a built wheel, and every link and path exists.
 
 In a guide, a `console` block is a command and its output, where `...` stands for any text. Those
-are run, as are `python` blocks, and a `toml` block is saved. An `sh` block needs a camera, a browser
-or the reader's data, so only its command and options are checked.
+are run, as are `python` blocks, and a `toml` block is saved. An `sh` block needs a camera, a
+browser or the reader's data, so only its command and options are checked.
 """
 
 import json
@@ -20,14 +20,14 @@ from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parent.parent
 SCENES = ROOT / "docs/guides/scenes.py"
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = sorted([ROOT / "CHANGELOG.md", *ROOT.glob("README*.md"), *ROOT.glob("docs/**/*.md")])
 GUIDES = [page for page in PAGES if page.parent == SCENES.parent and "zh-CN" not in page.name]
 
 # What depends on the machine or on chance, and what stands for it.
 VARYING = {
     r"(OpenVINO|ONNX Runtime).*": "ENGINE",
     r"(within the noise|better|worse) *$": "VERDICT",
-    r"[-+]?\d+([.,]\d+)*(?![\w-])": "0",
+    r"(?<![\w-])[-+]?\d+(\.\d+)?": "0",
     r"\\": "/",
     r"─+": "─",
     r"\s+": " ",
@@ -66,8 +66,10 @@ def has_shape(output, shown):
 
 
 def on_a_small_budget(command):
-    """The one change to a guide's commands: two steps an epoch, from weights that need no download."""
-    return re.sub(r"--epochs (\d+)", lambda epochs: f"--steps {2 * int(epochs[1])} --from fruit", command)
+    """The one change to the commands: `--epochs N` is 2N steps from the shipped weights."""
+    return re.sub(
+        r"--epochs (\d+)", lambda epochs: f"--steps {2 * int(epochs[1])} --from fruit", command
+    )
 
 
 def steps_of(guide):
@@ -158,3 +160,10 @@ def test_every_link_leads_somewhere():
                 broken.append(f"{page.name}: {link.geturl()}")
     assert broken == []
     assert set(headings) - reached == set()
+
+
+def test_the_architecture_page_names_files_that_exist():
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    named = re.findall(r"`([\w/]+(?:\.py|/))`", page)
+    assert "jobs/runner.py" in named
+    assert [name for name in named if not (ROOT / "src/fieldlens" / name).exists()] == []
