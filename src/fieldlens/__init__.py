@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from fieldlens.jobs.count import count
     from fieldlens.jobs.detect import detect
     from fieldlens.jobs.weeds import weeds
-    from fieldlens.research import ablate, explain, list_models
+    from fieldlens.research import ablate, explain
     from fieldlens.runtime import Model, load
     from fieldlens.server import serve
     from fieldlens.showcase import demo
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from fieldlens.tracking.depth import locate
     from fieldlens.training import train
     from fieldlens.weed_maps import WeedMapper
+    from fieldlens.zoo.catalogue import list_models
     from fieldlens.zoo.parts import register
 
 __all__ = [
@@ -79,7 +80,7 @@ _HOMES = {
     "explain": "research",
     "export": "deployment.exporter",
     "fetch": "datasets.downloads",
-    "list_models": "research",
+    "list_models": "zoo.catalogue",
     "load": "runtime",
     "locate": "tracking.depth",
     "register": "zoo.parts",
