@@ -21,6 +21,8 @@ _WINDOWS = (1, 32), (3, 64), (16, 96)
 _BLURS = 1, 2, 4
 _COLOUR_NOISE, _CONTRAST_NOISE, _TEXTURE_NOISE = 0.02, 0.03, 0.06
 """Differences of this size in a log ratio mean nothing, however alike the training objects are."""
+_FAINTEST_DETAIL = 0.02
+"""About two grey levels, which a video codec adds or takes away."""
 _LIGHTS = (1.12, 1, 0.82), (0.88, 1, 1.15), (1.4, 1.4, 1.4), (0.4, 0.4, 0.4)
 """Gains that stand for warm, cool, harsh and dim light."""
 _COMPONENTS, _FOLDS, _USUAL_SHARE = 32, 4, 0.9
@@ -105,7 +107,7 @@ def _window_features(window: Pixels) -> Floats:
         blurred = cv2.GaussianBlur(channels, (4 * sigma + 1,) * 2, sigma)
         details.append(cv2.absdiff(channels, blurred).reshape(-1, 3)[_parts(len(window))[-1]])
         channels = blurred
-    textures = np.log(_quantiles(np.hstack(details), (0.3, 0.9)) + 0.002)
+    textures = np.log(_quantiles(np.hstack(details), (0.3, 0.9)) + _FAINTEST_DETAIL)
     return np.r_[colours / _COLOUR_NOISE, contrasts / _CONTRAST_NOISE, textures / _TEXTURE_NOISE]
 
 

@@ -15,7 +15,7 @@ MAY_BE_CROP = "at the edge or near the crop"
 _DARKEST_LEVEL, _BRIGHT_SHARE = 30, 0.02
 """So much of an image must be brighter than this, or its colours are mostly noise."""
 _JUDGED_CROPS = 3
-_LEAST_DISTANCE, _DISTANCE_PER_SCORE = 0.25, 1.2
+_SCORES, _MOST_DISTANCES = (0, 0.95, 1), (0.25, 1.39, 2.0)
 """How unlike the training objects a crop may look: more, the higher the model scores it."""
 _SCORE_MARGIN = 0.2
 """A model that stores no appearance must score this share of the way from its threshold to 1."""
@@ -46,6 +46,6 @@ def doubt_about(
         return None if score >= threshold + _SCORE_MARGIN * (1 - threshold) else NO_CROP
     judged = best[best.scores >= min(threshold, score)]
     distances = model.info.appearance.distances(object_features(image, judged.xyxy))
-    if np.median(distances) <= _LEAST_DISTANCE + _DISTANCE_PER_SCORE * score:
+    if np.median(distances) <= np.interp(score, _SCORES, _MOST_DISTANCES):
         return None
     return OTHER_CROP if score >= threshold else NO_CROP
