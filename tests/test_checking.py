@@ -63,6 +63,7 @@ EDITS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edit", EDITS)
 def test_an_edited_copy_is_found_among_other_photos(tmp_path, edit):
     paths = [save(tmp_path / f"{name}.jpg", foliage(seed)) for seed, name in enumerate("abcdef")]
@@ -115,6 +116,7 @@ def tiles(tmp_path_factory):
     return folder, photo_of
 
 
+@pytest.mark.slow
 def test_check_finds_overlapping_tiles_and_split_mends_them(cli, tiles, tmp_path):
     folder, photo_of = tiles
     status, output, _ = cli("check", folder, "--json", "--out", tmp_path)
@@ -159,6 +161,7 @@ def test_tiles_that_only_touch_leak_when_they_are_named_as_one_photo(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_long_series_are_grouped_only_if_their_pictures_join(tmp_path):
     def groups(folder, series):
         named = ((f"field{s}_{n}.jpg", one) for s in range(2) for n, one in enumerate(series(s)))
@@ -180,6 +183,7 @@ def test_the_rows_of_a_mosaic_are_not_photos(tmp_path, pattern, step):
 QUICK = "--steps", 1, "--set", "backbone_weights=random", "--batch", 2
 
 
+@pytest.mark.slow
 def test_training_holds_out_whole_photos_whatever_their_names(cli, tiles, tmp_path):
     folder, photo_of = tiles
     status, output, _ = cli("train", folder / "train", "--out", tmp_path, *QUICK)
@@ -188,6 +192,7 @@ def test_training_holds_out_whole_photos_whatever_their_names(cli, tiles, tmp_pa
     assert (status, len(val) > 0, train & val, "Leaking" in output) == (0, True, set(), False)
 
 
+@pytest.mark.slow
 def test_a_score_on_a_leaking_split_says_so_wherever_it_is_shown(cli, tiles, tmp_path):
     (folder, _), run, said = tiles, tmp_path / "run", "Leaking split: 4 of the 4 scored images"
     assert said in cli("train", folder, "--out", run, *QUICK)[1]
@@ -297,6 +302,7 @@ def test_a_resumed_run_keeps_the_validation_images_that_it_began_with(half_label
 
 def test_check_replaces_its_own_sheet_and_no_other_file(cli, half_labelled, tmp_path):
     sheet = fieldlens.check(half_labelled, out=tmp_path / "sheet.html").sheet
+    assert "val4.jpg" in sheet.read_text(encoding="utf-8")
     (half_labelled / "val/val4.jpg").unlink()
     fieldlens.check(half_labelled, out=sheet)
     assert "val4.jpg" not in sheet.read_text(encoding="utf-8")
@@ -307,13 +313,14 @@ def test_check_replaces_its_own_sheet_and_no_other_file(cli, half_labelled, tmp_
     assert own.read_text() == "<title>My notes</title>"
 
 
+@pytest.mark.slow
 def test_check_tells_sizes_and_what_train_then_chooses(orchard, tmp_path):
     result = fieldlens.check(orchard, out=tmp_path)
     run = fieldlens.train(
         orchard, tmp_path / "run", steps=1, settings={"backbone_weights": "random"}
     )
     assert not result.has_faults
-    assert f"Crops of {run.read('settings.json')['settings']['crop']} px" in result.plan[1]
+    assert f"Patches of {run.read('settings.json')['settings']['crop']} px" in result.plan[1]
     assert f"Scale {fieldlens.load(run).info.sizes.scale:.3g}," in result.plan[0]
     lay_out(tmp_path / "tiny", {"a.jpg": None, "a.txt": LINE + "0 0.8 0.5 0.02 0.04"})
     assert fieldlens.check(tmp_path / "tiny", out=tmp_path).tiny_share == 0.5
@@ -354,6 +361,7 @@ def test_a_crowd_is_learnt_as_neither_object_nor_background(tmp_path):
     assert np.array_equal(scene.image[10:30, 10:30], pixels[10:30, 10:30])
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not SHARED.exists(), reason="needs the public data sets")
 def test_a_published_leak_is_found_without_names_and_clean_splits_are_not_accused(tmp_path):
     originals = sorted(SHARED.glob("whitefly-leaky/*/images/*"))

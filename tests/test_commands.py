@@ -56,6 +56,7 @@ def test_boxes_are_in_the_upright_photo(model, photos, tmp_path):
     with Image.open(photos / "a.jpg") as image:
         image.rotate(90, expand=True).save(tmp_path / "turned.png", exif=orientation(6))
     upright = model(photos / "a.jpg").xyxy
+    assert len(upright)
     assert model(tmp_path / "turned.png").xyxy == pytest.approx(upright, abs=0.5)
 
 
@@ -82,7 +83,8 @@ def test_eval_prints_one_json_value_or_a_table(cli, run, orchard):
     result = json.loads(output)
     assert (status, result["split"], result["images"]) == (0, "test", 8)
     assert min(result["ap50"], result["precision"], result["recall"]) > 0.7
-    assert result["count_mae"] < 1 > result["ap50_95"]
+    assert result["count_mae"] < 1
+    assert 0.3 < result["ap50_95"] < result["ap50"]
     assert (
         f"{result['classes']['pear']['ap75']:.3f}" in cli("eval", orchard, "--model", run.path)[1]
     )
@@ -99,6 +101,7 @@ def test_eval_leaves_out_renamed_training_images(model, orchard, tmp_path, caplo
 
 def test_eval_of_val_repeats_the_runs_own_scores(run, orchard):
     result = fieldlens.evaluate(orchard, run, split="val").as_json()
+    assert "ap50_95" in run.scores
     assert run.scores.items() <= result.items()
 
 

@@ -51,6 +51,7 @@ def random_dataset(folder, names, rng):
     return Dataset(tuple(names), tuple(samples))
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(FORMATS, FORMATS, NAMES, st.integers(0, 10**6))
 def test_round_trips_keep_every_box_class_and_split(first, second, names, seed):
@@ -81,6 +82,7 @@ def yaml_of(folder):
     return yaml.safe_load((folder / "data.yaml").read_text(encoding="utf-8"))
 
 
+@pytest.mark.slow
 def test_yolo_data_gets_the_validation_images_that_train_would_hold_out(orchard, tmp_path):
     fieldlens.convert(orchard, tmp_path / "yolo", to="yolo")
     held_out = {sample.path.name for sample in prepare_data(orchard, None).val}
@@ -194,6 +196,7 @@ CAPPED = """if True:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory and time with setrlimit")
 @pytest.mark.parametrize("file", TOO_MUCH)
 def test_input_past_a_limit_is_refused_within_little_memory_and_time(tmp_path, file):
@@ -243,6 +246,7 @@ def github(tmp_path):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_fetch_gives_a_credited_set_split_by_photo(cli, github, tmp_path):
     assert cli("fetch", "pear640", "--out", tmp_path / "pears", "--mirror", github.url)[0] == 0
     status, output, _ = cli("check", tmp_path / "pears", "--json", "--out", tmp_path)

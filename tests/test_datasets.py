@@ -1,4 +1,5 @@
 import json
+import re
 import tempfile
 from pathlib import Path
 
@@ -100,6 +101,7 @@ def test_names_survive_any_editor(tmp_path, encoding, name):
         assert read_dataset(tmp_path / folder).names == (name,)
 
 
+@pytest.mark.slow
 @given(st.text("abP_1梨橙米蚜éñ", min_size=1, max_size=6), st.sampled_from(["utf-8", "utf-16"]))
 def test_unicode_is_never_taken_for_another_encoding(text, encoding):
     with tempfile.TemporaryDirectory() as folder:
@@ -173,14 +175,20 @@ def test_labels_without_their_image_are_reported(tmp_path, caplog):
     assert "b.txt" in caplog.text
 
 
-@given(st.text("01 .,-e\nnaif"))
+SHARES = st.lists(st.sampled_from(["0", ".2", "0,5", "1", "-.04", "1.3"]), min_size=4, max_size=8)
+
+
+# Random text alone is hardly ever a box.
+@pytest.mark.slow
+@given(st.text("01 .,-e\nnaif") | SHARES.map(lambda values: " ".join(["0", *values])))
 def test_any_label_text_is_read_or_refused(text):
     with tempfile.TemporaryDirectory() as folder:
         try:
             (read,) = read_dataset(lay_out(Path(folder), {"a.jpg": None, "a.txt": text})).samples
         except InputError as error:
-            assert "a.txt, line" in str(error)  # noqa: PT017
+            assert re.search(r"a\.txt(, line|: object 1 is outside)", str(error))  # noqa: PT017
         else:
+            assert len(read.objects) == sum(bool(line.strip()) for line in text.splitlines())
             assert (read.objects.xyxy[:, 2:] >= read.objects.xyxy[:, :2]).all()
 
 
@@ -192,7 +200,11 @@ def test_labelme_points_at_its_image(tmp_path):
     assert [(s["label"], s["points"]) for s in content["shapes"]] == [("梨", [BOX[:2], BOX[2:]])]
 
 
-@given(st.lists(st.from_regex(r"(a|A|classes)(\.(jpg|png)){1,2}", fullmatch=True), unique=True))
+SUFFIXES = ".jpg", ".png", ".jpg.jpg", ".jpg.png", ".png.jpg", ".png.png"
+ALIKE = [stem + suffix for stem in ("a", "A", "classes") for suffix in SUFFIXES]
+
+
+@given(st.lists(st.sampled_from(ALIKE), unique=True))
 def test_output_names_never_collide(names):
     outputs = {name.casefold() for name in with_suffix(names, ".txt")}
     assert len(outputs - {"classes.txt"}) == len(names)

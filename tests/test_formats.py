@@ -140,6 +140,7 @@ def test_accents_match_however_they_are_composed(tmp_path):
     assert dataset.counts()["classes"] == {"\u00e9": 2}
 
 
+@pytest.mark.slow
 def test_a_turned_box_is_read_as_the_box_around_it(tmp_path):
     shape = 'box xtl="20" ytl="15" xbr="40" ybr="35" rotation="45"'
     reach = 10 * math.sqrt(2)
@@ -283,6 +284,7 @@ def test_what_is_wrong_or_ambiguous_is_named(tmp_path, files, cause):
         read_dataset(lay_out(tmp_path, {"a.jpg": None} | files))
 
 
+@pytest.mark.slow
 @given(
     st.sampled_from(VARIANTS),
     st.integers(0, 10**6),
@@ -360,6 +362,7 @@ def test_a_zips_unicode_name_cannot_leave_its_folder(tmp_path):
         unpack(zipped(tmp_path / "a.zip", b"a.txt", "../a.txt"), tmp_path / "out")
 
 
+@pytest.mark.slow
 @given(st.floats(-360, 360), st.integers(2, 30), st.integers(2, 30))
 @settings(max_examples=15)
 def test_a_turned_box_is_the_same_in_every_format(degrees, width, height):

@@ -2,12 +2,16 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from builders import detections, sample
+from builders import LINE, detections, lay_out, sample
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+import fieldlens
 from fieldlens.core.detections import CROWD, DIFFICULT
+from fieldlens.core.images import PhotoFile
+from fieldlens.datasets import read_dataset
 from fieldlens.evaluation import score
+from fieldlens.evaluation.confidence import CONFIDENCES, confidence_curves
 
 A, B, C = [0, 0, 10, 10], [100, 100, 150, 150], [300, 200, 420, 320]
 
@@ -62,7 +66,9 @@ def oracle(samples, found):
     return np.ma.masked_less(evaluator.eval["precision"][..., 0], 0)
 
 
-@pytest.mark.parametrize("counts", [[1, 0, 30, 8], [5, 12, 0, 0, 40], [700]])
+@pytest.mark.parametrize(
+    "counts", [[1, 0, 30, 8], [5, 12, 0, 0, 40], pytest.param([700], marks=pytest.mark.slow)]
+)
 def test_ap_equals_pycocotools(counts):
     rng = np.random.default_rng(len(counts))
     samples, found = zip(*(random_scene(rng, count) for count in counts), strict=True)
@@ -152,3 +158,104 @@ def test_no_detections_and_no_objects_are_scored():
 def test_the_threshold_falls_between_right_and_wrong():
     found = detections([B, C, A], [0.9, 0.6, 0.2])
     assert score([sample([B, C])], [found], ["a"]).threshold == pytest.approx(0.4, abs=0.011)
+
+
+def test_a_score_at_the_threshold_counts():
+    assert score([sample(B)], [detections(B, [0.5])], ["a"], 0.5).overall.recall == 1
+
+
+def test_a_difficult_object_excuses_only_one_detection():
+    scores = score([sample([B, C], flags=[0, DIFFICULT])], [detections([B, C, C])], ["a"], 0.5)
+    assert scores.overall.precision == 0.5
+
+
+def test_an_object_that_counts_is_matched_before_a_difficult_one_that_fits_better():
+    truth = sample([[100, 100, 150, 160], B], flags=[0, DIFFICULT])
+    assert score([truth], [detections(B)], ["a"], 0.5).overall.recall == 1
+
+
+def test_an_overlap_just_under_a_half_is_no_match():
+    # In float32 it would round to a half.
+    truth, found = sample([0, 0, 8193, 8193]), detections([0, 0, 4097, 8192])
+    assert score([truth], [found], ["a"], 0.5).overall.recall == 0
+
+
+def ranked(objects, *runs):
+    """Scores for runs of detections, each as its score and how many are right and wrong."""
+    boxes = np.arange(2 * objects)[:, None] * [20, 0, 20, 0] + A
+    truth, found, scores = iter(boxes[:objects]), [], []
+    for value, right, wrong in runs:
+        found += [next(truth) for _ in range(right)] + [boxes[-1]] * wrong
+        scores += [value] * (right + wrong)
+    return score([sample(boxes[:objects])], [detections(found, scores)], ["a"])
+
+
+def test_curves_against_confidence_worked_by_hand():
+    curves = confidence_curves(ranked(4, (0.755, 1, 0), (0.255, 2, 2)).outcomes)
+    assert CONFIDENCES[[0, 24, 25, -1]].tolist() == [0.01, 0.25, 0.26, 0.99]
+    at = np.column_stack(curves)  # precision, recall, F1, and found over true
+    assert at[24] == pytest.approx([3 / 5, 3 / 4, 2 / 3, 5 / 4])
+    assert at[25] == pytest.approx([1, 1 / 4, 2 / 5, 1 / 4])
+    assert at[-1] == pytest.approx([np.nan, 0, 0, 0], nan_ok=True)
+    assert confidence_curves(ranked(1, (0.5, 1, 0)).outcomes).recall[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("weak", "threshold"),
+    [
+        ((9, 11), 0.16),  # F1 is 0.890, against 0.889 without them
+        ((7, 13), 0.51),  # 0.870: more than a hundredth worse, so the true count does not decide
+    ],
+)
+def test_the_truest_count_decides_only_among_thresholds_of_nearly_the_best_f1(weak, threshold):
+    assert ranked(100, (0.705, 80, 0), (0.305, *weak)).threshold == threshold
+
+
+def test_a_slightly_worse_f1_is_taken_for_a_truer_count():
+    scores = ranked(100, (0.705, 90, 0), (0.305, 4, 6), (0.105, 0, 30))
+    assert (scores.threshold, scores.count_mae) == (0.21, 0)
+
+
+def test_overcounting_is_no_truer_than_undercounting():
+    assert ranked(100, (0.705, 100, 0), (0.305, 0, 1)).threshold == 0.51
+
+
+@pytest.fixture
+def labelled(tmp_path):
+    """Two test photos, whose labels have the classes 0 and 2."""
+    files = {"a.png": None, "a.txt": LINE, "b.png": None, "b.txt": LINE + "2 .7 .5 .2 .2"}
+    return lay_out(tmp_path / "test", files).parent
+
+
+def perfect(data, class_ids, confidence=1.0):
+    """A function that knows each photo's labels, and gives their classes these ids."""
+    known = {PhotoFile(s.path).pixels().tobytes(): s.objects for s in read_dataset(data).samples}
+
+    def detect(image):
+        truth = known[image.tobytes()]
+        return detections(
+            truth.xyxy, [confidence] * len(truth), np.take(class_ids, truth.class_ids)
+        )
+
+    return detect
+
+
+def test_a_perfect_detector_scores_perfectly(labelled):
+    result = fieldlens.evaluate(labelled, perfect(labelled, [0, 2])).as_json()
+    assert (result["split"], result["images"], result["objects"]) == ("test", 2, 3)
+    assert (result["f1"], result["ap50_95"], result["count_mae"]) == (1, 1, 0)
+
+
+def test_a_detectors_own_names_and_threshold_are_used(labelled):
+    lay_out(labelled, {"classes.txt": "pear\nplum\nfig"})
+    detector = perfect(labelled, [1, 2, 0], confidence=0.2)
+    detector.names, detector.threshold = ["fig", "pear", "plum"], 0.1
+    scores = fieldlens.evaluate(labelled, detector).scores
+    assert (scores.threshold, scores.overall.f1, scores.classes["pear"].objects) == (0.1, 1, 2)
+    strict = fieldlens.evaluate(labelled, detector, conf=0.3).scores.overall
+    assert (strict.recall, strict.ap50) == (0, 1)
+
+
+def test_a_class_that_nothing_names_is_refused(labelled):
+    with pytest.raises(fieldlens.InputError, match="class 3, but only 3 classes are named"):
+        fieldlens.evaluate(labelled, perfect(labelled, [0, 3]))

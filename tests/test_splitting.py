@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from fieldlens import InputError
 from fieldlens.datasets.duplicates.names import likely_sources, sure_sources
-from fieldlens.datasets.splits import deal, hold_out, require_spare_image
+from fieldlens.datasets.splits import hold_out, require_spare_image, stratified_split
 
 
 @pytest.mark.parametrize(
@@ -59,6 +59,7 @@ def test_long_numbered_series_are_not_one_photo_each():
     assert (len(set(likely_sources(series))), len(set(likely_sources(tiles)))) == (180, 3)
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.integers(0, 10**6))
 def test_dealing_keeps_groups_whole_and_classes_in_proportion(seed):
@@ -67,7 +68,7 @@ def test_dealing_keeps_groups_whole_and_classes_in_proportion(seed):
         size, kind = rng.integers(1, 5), 2 if number < 10 else rng.choice(2, p=[0.8, 0.2])
         groups.append(list(range(len(samples), len(samples) + size)))
         samples += [sample([[0, 0, 9, 9]] * n, [kind] * n) for n in rng.integers(1, 9, size)]
-    splits = deal(samples, groups, [8, 1, 1], seed)
+    splits = stratified_split(samples, groups, [8, 1, 1], seed)
     assert all(len(set(splits[group])) == 1 for group in groups)
     assert np.bincount(splits) / len(samples) == pytest.approx([0.8, 0.1, 0.1], abs=0.02)
     counts = np.zeros((3, 3))
@@ -75,7 +76,7 @@ def test_dealing_keeps_groups_whole_and_classes_in_proportion(seed):
         np.add.at(counts[split], one.objects.class_ids, 1)
     assert (counts / counts.sum(axis=0))[1:, :2] == pytest.approx(0.1, abs=0.035)
     assert counts[:, 2].all()
-    assert not np.array_equal(splits, deal(samples, groups, [8, 1, 1], seed + 1))
+    assert not np.array_equal(splits, stratified_split(samples, groups, [8, 1, 1], seed + 1))
 
 
 def on_disk(folder, stem, content=None, boxes=(0, 0, 9, 9), class_ids=None):
@@ -83,6 +84,7 @@ def on_disk(folder, stem, content=None, boxes=(0, 0, 9, 9), class_ids=None):
     return sample(boxes, class_ids, path=picture.rename(folder / f"{stem}.png"))
 
 
+@pytest.mark.slow
 def test_whole_photos_are_held_out(tmp_path):
     samples = [on_disk(tmp_path, f"DSC_{1000 + p}_{t}") for p in range(20) for t in range(6)]
     train, val, _ = hold_out(samples, 0.1, at_most=100)
@@ -90,6 +92,7 @@ def test_whole_photos_are_held_out(tmp_path):
     assert not {one.name[:8] for one in train} & {one.name[:8] for one in val}
 
 
+@pytest.mark.slow
 def test_copies_stay_together_whatever_their_names(tmp_path):
     samples = [on_disk(tmp_path, f"IMG_{n:04}", content=f"photo {n % 10}") for n in range(40)]
     train, val, _ = hold_out(samples, 0.2, at_most=100)
@@ -105,6 +108,7 @@ def test_validation_has_objects_and_never_a_whole_class(tmp_path):
     assert [one.objects.class_ids.tolist() for one in val if len(one.objects)] == [[0]]
 
 
+@pytest.mark.slow
 def test_frames_of_one_scene_are_held_out_in_one_run(tmp_path):
     samples = [on_disk(tmp_path, f"frame{n:03}", content="still") for n in range(40)]
     _, val, is_clean = hold_out(samples, 0.1, at_most=100)
@@ -123,6 +127,7 @@ def test_long_scenes_are_cut_so_that_a_tenth_is_held_out(tmp_path):
     assert (len(train), second - first, is_clean) == (18, 1, False)
 
 
+@pytest.mark.slow
 def test_one_stray_photo_does_not_stand_for_a_tenth(tmp_path):
     samples = [on_disk(tmp_path, f"DSC_{1000 + p}_{t}") for p in range(5) for t in range(12)]
     _, val, is_clean = hold_out([*samples, on_disk(tmp_path, "stray")], 0.1, at_most=100)
@@ -140,6 +145,7 @@ def test_the_hold_out_is_near_a_tenth_whatever_the_sizes_of_the_sources(sizes):
     assert 0.04 <= len(val) / len(samples) <= 0.3
 
 
+@pytest.mark.slow
 @example([[1], [2, 1], [], [0, 1]])
 @given(st.lists(st.lists(st.integers(0, 3), max_size=3), min_size=1, max_size=7))
 def test_whatever_is_not_refused_gets_objects_to_score_and_learns_every_class(labels):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 
 from fieldlens.core.manifest import Manifest
@@ -21,7 +22,9 @@ def without_drawn(paths: Iterable[Path], root: Path) -> Iterator[Path]:
         here = {path for path in written_by_jobs(folder) if path.suffix in _SUFFIXES}
         return above | here if here else above
 
-    return (path for path in paths if path not in drawn_at_or_above(path.parent))
+    for parts, together in groupby(paths, key=lambda path: path.parts[:-1]):
+        drawn = drawn_at_or_above(Path(*parts))
+        yield from (path for path in together if not drawn or path not in drawn)
 
 
 def written_by_jobs(folder: Path) -> Iterator[Path]:

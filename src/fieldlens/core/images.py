@@ -27,7 +27,7 @@ IMAGE_SUFFIXES = {
 _HEIF_BRANDS = b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1"
 
 # EXIF orientation -> what turns the stored picture upright: (transpose, then mirror x, mirror y).
-_TURNS = {
+_ORIENTATIONS = {
     2: (False, True, False),
     3: (False, True, True),
     4: (False, False, True),
@@ -36,7 +36,7 @@ _TURNS = {
     7: (True, True, True),
     8: (True, False, True),
 }
-_NO_TURN = (False, False, False)
+_UPRIGHT = (False, False, False)
 
 # Pillow warns at its limit and refuses twice that, which by default 200-megapixel phones pass.
 if Image.MAX_IMAGE_PIXELS:
@@ -63,19 +63,19 @@ class PhotoFile:
         with self._opened() as image:
             self.format, self._is_jpeg = image.format, image.format in ("JPEG", "MPO")
             self._tag_groups = set(Image.Image.getexif(image))
-            self._turn = _TURNS.get(_orientation(image), _NO_TURN)
+            self._transform = _ORIENTATIONS.get(_orientation(image), _UPRIGHT)
             # Pillow turns a TIFF upright by itself, size included.
-            turned = self._turn[0] and image.format != "TIFF"
+            turned = self._transform[0] and image.format != "TIFF"
             self.size: Size = (image.height, image.width) if turned else image.size
 
     @property
     def is_turned(self) -> bool:
-        return self._turn != _NO_TURN
+        return self._transform != _UPRIGHT
 
     @property
     def stored_size(self) -> Size:
         """The size before the EXIF orientation is applied."""
-        return (self.size[1], self.size[0]) if self._turn[0] else self.size
+        return (self.size[1], self.size[0]) if self._transform[0] else self.size
 
     def pixels(self, size: Size | None = None) -> Pixels:
         size = size or self.size
@@ -97,7 +97,7 @@ class PhotoFile:
 
     def turn_upright(self, boxes: Boxes) -> Boxes:
         """Move boxes that were drawn on the stored picture onto the upright one."""
-        transpose, *mirrors = self._turn
+        transpose, *mirrors = self._transform
         corners = boxes.reshape(-1, 2, 2)[:, :, :: -1 if transpose else 1]
         return as_boxes(np.sort(np.where(mirrors, self.size - corners, corners), axis=1))
 
@@ -115,7 +115,7 @@ class PhotoFile:
             return self._upright(decode_jpeg(self.content(), self.stored_size, reduction))
 
     def _upright(self, pixels: Pixels) -> Pixels:
-        transpose, mirror_x, mirror_y = self._turn
+        transpose, mirror_x, mirror_y = self._transform
         if transpose:
             pixels = cv2.transpose(pixels)
         if mirror_x or mirror_y:

@@ -17,7 +17,7 @@ from fieldlens.datasets.duplicates import source_groups
 from fieldlens.datasets.formats import coco
 from fieldlens.datasets.layout import find_layout
 from fieldlens.datasets.reader import read_dataset
-from fieldlens.datasets.splits import deal
+from fieldlens.datasets.splits import stratified_split
 from fieldlens.datasets.training_data import with_validation
 from fieldlens.datasets.writer import (
     LABEL_FORMATS,
@@ -58,7 +58,7 @@ def split(
     seed: int = 0,
     to: str | None = None,
 ) -> Dataset:
-    """Deal all the images anew into train, val and test, by source photo and class.
+    """Split all the images anew into train, val and test, by source photo and class.
 
     The format is `to`, or else the data's own, or COCO if that is not one that can be written.
     """
@@ -77,15 +77,15 @@ def resplit(dataset: Dataset, shares: dict[str, float], seed: int) -> Dataset:
         raise InputError(f"seed must be a whole number from 0, not {seed}")
     samples, names = dataset.samples, list(shares)
     groups = source_groups([sample.path for sample in samples])
-    splits = deal(samples, groups, list(shares.values()), seed)
+    splits = stratified_split(samples, groups, list(shares.values()), seed)
     if splits is None:
         raise InputError(
             f"the {len(samples)} images come from {len(groups)} source photos, too few with "
             f"objects to fill {', '.join(names)} and leave every class in training"
         )
     log.info("%d images from %d source photos", len(samples), len(groups))
-    dealt = (replace(sample, split=names[n]) for sample, n in zip(samples, splits, strict=True))
-    return replace(dataset, samples=tuple(dealt))
+    assigned = (replace(sample, split=names[n]) for sample, n in zip(samples, splits, strict=True))
+    return replace(dataset, samples=tuple(assigned))
 
 
 def _write_trainable(dataset: Dataset, label_format: str, folder: Path) -> Dataset:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fieldlens.core.arrays import Size
+from fieldlens.core.arrays import Indices, Size
 from fieldlens.core.detections import Detections
 from fieldlens.core.files import fingerprint
 from fieldlens.datasets.problems import Problem
@@ -41,9 +41,9 @@ class Sample:
     def without_crowds(self) -> "Sample":
         return replace(self, objects=self.objects.without_crowds())
 
-    def renumbered(self, new_ids: Sequence[int]) -> "Sample":
-        class_ids = np.array(new_ids, np.int64)[self.objects.class_ids]
-        return replace(self, objects=replace(self.objects, class_ids=class_ids))
+    def renumbered(self, new_ids: Indices) -> "Sample":
+        objects = replace(self.objects, class_ids=new_ids[self.objects.class_ids])
+        return replace(self, objects=objects)
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Dataset:
         return self._with_classes(names, [names.index(name) for name in self.names])
 
     def _with_classes(self, names: Sequence[str], new_ids: Sequence[int]) -> "Dataset":
-        samples = tuple(sample.renumbered(new_ids) for sample in self.samples)
+        samples = tuple(sample.renumbered(np.array(new_ids, np.int64)) for sample in self.samples)
         return replace(self, names=tuple(names), samples=samples)
 
 

@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
@@ -17,6 +16,7 @@ from fieldlens.datasets.formats import coco, cvat, label_studio, labelme, table
 from fieldlens.datasets.formats.documents import head_of, is_blank, read_json
 from fieldlens.datasets.formats.labels import Entry, Index, Labels
 from fieldlens.datasets.paths import (
+    PathsByName,
     as_uploaded,
     first_split,
     folded,
@@ -64,7 +64,7 @@ class Indexes:
             if is_asked_for:
                 return None
             path = file.relative_to(self.root)
-            if folded(file.stem) in self._by_name and not split_named(file.stem):
+            if self._by_name.find(folded(file.stem)) and not split_named(file.stem):
                 return first_split(path.parts[:-1])  # `test_plot.csv` is for `test_plot.jpg`
             return split_of_file(path)
 
@@ -82,7 +82,7 @@ class Indexes:
     def _is_an_images_own(self, file: Path) -> bool:
         """A VOC or LabelMe file that is named like an image. An index may be named so too."""
         stem, suffix = os.path.splitext(folded(file.name))  # noqa: PTH122 (a third of the time)
-        if suffix == ".csv" or stem not in self._by_name:
+        if suffix == ".csv" or not self._by_name.find(stem):
             return False
         try:
             head = head_of(file, _OPENING_BYTES)
@@ -99,7 +99,7 @@ class Indexes:
         if is_blank(head) and (is_asked_for or _NAMED_AS_LABELS.search(file.stem)):
             raise InputError(f"{file}: is empty")
         if suffix == ".csv":
-            image = file.stem if folded(file.stem) in self._by_name else ""
+            image = file.stem if self._by_name.find(folded(file.stem)) else ""
             return table.read_index(file, is_asked_for=is_asked_for, image=image)
         is_likely = _SIGNATURES[suffix].search(head)
         if is_likely and suffix == ".xml":
@@ -146,7 +146,7 @@ class Indexes:
         for entry in index.implied:
             path = PureWindowsPath(entry.image)
             # Frames of other videos have the same names, so only those near the file are meant.
-            near = [one for one in self._by_name.get(path.name, ()) if one.is_relative_to(home)]
+            near = [one for one in self._by_name.find(path.name) if one.is_relative_to(home)]
             if len(near) > 1 or (near and entry.split):
                 near = [one for one in near if one.parent.name == path.parent.name]
             if len(near) == 1 and near[0] not in self.labels:
@@ -166,14 +166,15 @@ class Indexes:
         """The image that shares most of the path's end; then the nearest to the file."""
         parts = [folded(part) for part in PureWindowsPath(name).parts] or [""]
         upload = upload_named(parts[-1])
-        found = self._by_name.get(parts[-1], [])
+        found = self._by_name.find(parts[-1])
         if upload and not found:
-            found = self._by_upload.get(upload) or self._by_upload.get(Path(upload).stem, [])
+            found = self._by_name.find(upload, key=as_uploaded)
+            found = found or self._by_name.find(Path(upload).stem, key=as_uploaded)
         if len(found) != 1:
             direct = Path(os.path.normpath(file.parent / name.replace("\\", "/")))
             if direct.suffix.lower() in IMAGE_SUFFIXES and os.path.isfile(direct):  # noqa: PTH113
                 return direct
-        found = found or self._by_name.get(PureWindowsPath(parts[-1]).stem, [])
+        found = found or self._by_name.find(PureWindowsPath(parts[-1]).stem)
         if len(found) < 2:
             return found[0] if found else None
 
@@ -189,19 +190,8 @@ class Indexes:
         return best
 
     @cached_property
-    def _by_name(self) -> dict[str, list[Path]]:
-        return self._by(folded)
-
-    @cached_property
-    def _by_upload(self) -> dict[str, list[Path]]:
-        return self._by(as_uploaded)
-
-    def _by(self, key: Callable[[str], str]) -> dict[str, list[Path]]:
-        found = defaultdict(list)
-        for image in self.images:
-            found[key(image.name)].append(image)
-            found[key(image.stem)].append(image)
-        return dict(found)
+    def _by_name(self) -> PathsByName:
+        return PathsByName(self.images)
 
     @cached_property
     def _scratch(self) -> Path:

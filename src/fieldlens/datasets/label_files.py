@@ -15,6 +15,7 @@ from fieldlens.datasets.layout import Layout
 from fieldlens.datasets.paths import (
     IMAGE_FOLDER,
     LABEL_FOLDER,
+    PathsByName,
     as_uploaded,
     folded,
     top_of,
@@ -46,11 +47,12 @@ class LabelFiles:
         self._inner: dict[Path, list[Path]] = {}
         self._lists: dict[Path, list[Path]] = {}
         self._claims: dict[Path, Claims] = {}
-        self._stems = {folded(image.stem) for some in layout.splits.values() for image in some}
+        every_image = [image for some in layout.splits.values() for image in some]
+        self._all = PathsByName(every_image)
         self.folders: dict[Path, list[Path]] = {}
         """For each folder of images, where its labels may lie, likeliest first."""
         self._images: defaultdict[Path, list[Path]] = defaultdict(list)
-        for images in by_folder([image for some in layout.splits.values() for image in some]):
+        for images in by_folder(every_image):
             folder = images[0].parent
             self.folders[folder] = [] if layout.is_one_index else self._label_folders(folder)
             for label_folder in self.folders[folder]:
@@ -116,7 +118,7 @@ class LabelFiles:
         return self._listed[folder]
 
     def _claims_in(self, folder: Path) -> Claims:
-        claims, images = Claims(), _ImageNames(self._images[folder])
+        claims, images = Claims(), PathsByName(self._images[folder])
         names = self._names_in(folder)
         present, indexes = set(names), self._layout.indexes
         for name in names:
@@ -126,14 +128,16 @@ class LabelFiles:
             file = folder / name
             if file in (indexes.files if suffix.lower() == "json" else indexes.taken):
                 continue
-            owners = images.with_stem(stem)
+            owners = images.find(stem, ("stem",), key=str) or images.find(folded(stem), ("stem",))
             if len(owners) > 1:
                 owners = [image for image in owners if f"{image.name}.{suffix}" not in present]
-            if not owners and (others := images.with_other_name(stem)):
+            if not owners and (others := _by_other_name(images, stem)):
                 owners = others if looks_like_labels(file) else []
             if len(owners) > 1:
                 owners = _settle(file, owners, claims)
-            elif not owners and folded(stem) not in self._stems and self._is_orphan(file):
+            elif (
+                not owners and not self._all.find(folded(stem), ("stem",)) and self._is_orphan(file)
+            ):
                 claims.orphans.append(file)
             for image in owners:
                 claims.files.setdefault(image, []).append(file)
@@ -148,31 +152,12 @@ class LabelFiles:
         return file.suffix.lower() == ".txt"
 
 
-class _ImageNames:
-    """Images by the stems that their label files may have."""
-
-    def __init__(self, images: list[Path]) -> None:
-        self._images = images
-        self._exact: defaultdict[str, list[Path]] = defaultdict(list)
-        for image in images:
-            self._exact[image.stem].append(image)
-        self._loose: defaultdict[tuple[str, str], list[Path]] = defaultdict(list)
-
-    def with_stem(self, stem: str) -> list[Path]:
-        return self._exact.get(stem) or self._loosely("stem", folded(stem))
-
-    def with_other_name(self, stem: str) -> list[Path]:
-        """For `a.jpg.txt`, or a file that is named after Label Studio's upload."""
-        upload = upload_named(stem)
-        return self._loosely("name", folded(stem)) or self._loosely("upload", upload or "/")
-
-    def _loosely(self, way: str, key: str) -> list[Path]:
-        if not self._loose:
-            for image in self._images:
-                self._loose["stem", folded(image.stem)].append(image)
-                self._loose["name", folded(image.name)].append(image)
-                self._loose["upload", as_uploaded(image.stem)].append(image)
-        return self._loose.get((way, key), [])
+def _by_other_name(images: PathsByName, stem: str) -> list[Path]:
+    """For `a.jpg.txt`, or a file that is named after Label Studio's upload."""
+    found = images.find(folded(stem), ("name",))
+    if not found and (upload := upload_named(stem)):
+        return images.find(upload, ("stem",), as_uploaded)
+    return found
 
 
 def by_folder(images: list[Path]) -> list[list[Path]]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from fieldlens.core.arrays import Boxes, Flags, Size
 from fieldlens.core.boxes import as_boxes, rescale
+from fieldlens.core.detections import Detections
 from fieldlens.core.images import PhotoFile
 from fieldlens.datasets.formats.labels import Labels, tidy_name
 
@@ -17,12 +18,12 @@ _ROUNDING_PIXELS, _ROUNDING_SHARE = 2, 0.001
 
 def fit(labels: Labels, photo: PhotoFile) -> Labels:
     """In the upright image's pixels, however they were drawn. Raises `ValueError`."""
-    doubts, frame = list(labels.doubts), np.array(photo.size * 2, np.float32)
-    boxes = as_boxes(labels.objects.xyxy * frame if labels.is_normalised else labels.objects.xyxy)
+    own, doubts = labels.objects, list(labels.doubts)
+    frame = np.array(photo.size * 2, np.float32)
+    boxes = as_boxes(own.xyxy * frame if labels.is_normalised else own.xyxy)
     has_size = not labels.is_normalised and min(labels.size) > 0
     if has_size:
-        width, height = (round(side) or 1 for side in labels.size)
-        boxes = _from_size(boxes, (width, height), photo)
+        boxes = _from_size(boxes, labels.size, photo)
     if len(boxes) and photo.is_turned and not (has_size and photo.size != photo.stored_size):
         doubts.append(("unsure rotation", "taken as drawn on the upright picture"))
 
@@ -34,8 +35,8 @@ def fit(labels: Labels, photo: PhotoFile) -> Labels:
                 raise ValueError(f"object {is_outside.argmax() + 1} is outside {photo.path.name}")
             doubts.append(("past the edge", f"by {abs(boxes - inside).max():.0f} px"))
         boxes = inside
-    objects = labels.objects.with_boxes(boxes)
-    return labels._replace(objects=objects, size=photo.size, doubts=doubts, is_normalised=False)
+    objects = Detections(boxes, own.scores, own.class_ids, flags=own.flags)
+    return Labels(labels.file, labels.format, objects, labels.names, photo.size, doubts)
 
 
 def difference(first: Labels, second: Labels, *, by_name: bool) -> str | None:

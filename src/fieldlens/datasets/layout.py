@@ -177,8 +177,8 @@ def _named_splits(root: Path, files: list[Path], indexes: Indexes) -> dict[str, 
     # trainval.txt comes first, so that train.txt and val.txt refine it.
     for path in sorted(_lists(root, files, stems), key=lambda p: (p.stem != "trainval", p)):
         for line in lines_of(path):
-            forms = line, PureWindowsPath(line).stem, PureWindowsPath(line.split()[0]).stem
-            stem = next(filter(stems.__contains__, map(str.casefold, forms)), "")
+            spellings = line, PureWindowsPath(line).stem, PureWindowsPath(line.split()[0]).stem
+            stem = next(filter(stems.__contains__, map(str.casefold, spellings)), "")
             listed[stem] = split_named(path.stem) or "train"
     splits: dict[str, list[Path]] = {}
     for image, split in indexes.splits:

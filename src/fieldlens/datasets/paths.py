@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote
@@ -78,3 +78,22 @@ def first_split(names: Iterable[str]) -> str | None:
 def split_of_file(path: Path) -> str | None:
     """By a word of its name, or else its nearest folder; `path` is from the data set's root."""
     return first_split(reversed([*path.parts[:-1], *re.split(r"[\s._-]+", path.stem)]))
+
+
+class PathsByName:
+    """Finds paths by their stem or their name. Each table is built when it is first needed."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._paths = paths
+        self._tables: dict[object, dict[str, list[Path]]] = {}
+
+    def find(
+        self, text: str, by: tuple[str, ...] = ("name", "stem"), key: Callable[[str], str] = folded
+    ) -> list[Path]:
+        """Those for which `key` of one of the attributes in `by` is `text`."""
+        if (by, key) not in self._tables:
+            table = self._tables[by, key] = {}
+            for path in self._paths:
+                for attribute in by:
+                    table.setdefault(key(getattr(path, attribute)), []).append(path)
+        return self._tables[by, key].get(text, [])

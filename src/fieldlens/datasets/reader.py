@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 
-from fieldlens.core.arrays import Size
+import numpy as np
+
+from fieldlens.core.detections import Detections
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike
 from fieldlens.core.images import PhotoFile
@@ -43,28 +45,24 @@ def read_what_can_be(layout: Layout, splits: Collection[str] = SPLITS) -> Datase
     """Every fault becomes one of the data set's problems."""
     problems: list[Problem] = []
     pairing = Pairing(layout, problems)
-    read: list[tuple[Sample, Labels]] = []
-    lists = []
-    for split in splits:
-        for pair in pairing.pairs(split):
-            if found := _read(pair, problems):
-                size, labels = found
-                name = layout.name_of(pair.image)
-                read.append((Sample(pair.image, name, size, labels.objects, split), labels))
-                lists.append(pair.classes)
-    used = [labels for _, labels in read]
+    pairs = ((split, pair) for split in splits for pair in pairing.pairs(split))
+    read = [(split, pair, labels) for split, pair in pairs if (labels := _read(pair, problems))]
+    used = [labels for _, _, labels in read]
 
     is_indexed = any(labels.file in layout.indexes.taken for labels in used if labels.format)
     problems[:0] = _of_indexes(layout, splits, problems, is_used=is_indexed or not read)
+    lists = (pair.classes for _, pair, _ in read)
     sources = name_sources(lists, layout.indexes.names if is_indexed else {}, used)
     problems += similar_classes(sources, layout.root)
     problems += unsure_encodings(sources)
     names = tuple(dict.fromkeys(filter(None, map(tidy_name, sources))))
     ids = {name: number for number, name in enumerate(names)}
-    samples = [
-        sample.renumbered([ids[tidy_name(name)] for name in labels.names])
-        for sample, labels in read
-    ]
+    samples = []
+    for split, pair, labels in read:
+        new_ids = np.array([ids[tidy_name(name)] for name in labels.names], np.int64)
+        own = labels.objects
+        objects = Detections(own.xyxy, own.scores, new_ids[own.class_ids], flags=own.flags)
+        samples.append(Sample(pair.image, layout.name_of(pair.image), labels.size, objects, split))
     formats = Counter(labels.format for labels in used if labels.format)
     commonest = tuple(name for name, _ in formats.most_common())
     return Dataset(names, tuple(samples), tuple(dict.fromkeys(problems)), commonest)
@@ -95,15 +93,15 @@ def _of_indexes(
     return doubts + [problem._replace(kind="unread labels") for problem in broken]
 
 
-def _read(pair: Pair, problems: list[Problem]) -> tuple[Size, Labels] | None:
-    """An image's size, and its labels in its pixels. None if it is left out, as a problem."""
+def _read(pair: Pair, problems: list[Problem]) -> Labels | None:
+    """An image's labels, fitted to it. None if it is left out, as a problem."""
     try:
         photo = PhotoFile(pair.image)
     except InputError as error:
         problems.append(Problem.of("unreadable image", pair.image, error))
         return None
     if not pair.labels:
-        return photo.size, fit(LabelBuilder().build(pair.image, ""), photo)
+        return fit(LabelBuilder().build(pair.image, ""), photo)
 
     versions: list[Labels] = []
     for source in pair.labels:
@@ -133,7 +131,7 @@ def _read(pair: Pair, problems: list[Problem]) -> tuple[Size, Labels] | None:
             )
             problems.append(Problem("unreadable labels", str(other.file), detail))
             return None
-    return photo.size, first
+    return first
 
 
 def _labels_of(source: Path | Labels, classes: ClassList) -> Labels:

@@ -1,4 +1,4 @@
-"""Deal images into splits, with no source photo in two and each class in proportion."""
+"""Grouped, stratified splits: no source photo in two, and each class in proportion."""
 
 import logging
 import re
@@ -24,7 +24,7 @@ _LARGEST_SHARE = 0.25
 """Of the images. Past it, keeping a source whole costs training more than a leak costs scores."""
 
 
-def deal(
+def stratified_split(
     samples: Sequence[Sample],
     groups: Groups,
     shares: Sequence[float],
@@ -122,10 +122,11 @@ def hold_out(
         if learnt and any(samples[index].fingerprint in learnt for index in group):
             known.update(group)
 
-    groupings = _groupings(paths, sources, wanted, most)
-    dealt = (_deal_off(samples, groups, wanted, known) for groups in groupings)
     options = []
-    for is_held in (option for option in dealt if option is not None):
+    for groups in _groupings(paths, sources, wanted, most):
+        is_held = _split_off(samples, groups, wanted, known)
+        if is_held is None:
+            continue
         options.append(is_held)
         # A few photos that the starting weights never saw are worth more than many that they did.
         is_unseen = bool(known) and not is_held[list(known)].any()
@@ -142,15 +143,15 @@ def hold_out(
     return train, val, all(len(set(is_held[group])) == 1 for group in sources)
 
 
-def _deal_off(
+def _split_off(
     samples: Sequence[Sample], groups: Groups, wanted: int, known: Set[int]
 ) -> Flags | None:
     """Which images go to validation; those in `known` only if no others can."""
     shares = max(1, len(samples) - wanted), wanted
     kept = {number for number, group in enumerate(groups) if not known.isdisjoint(group)}
-    splits = deal(samples, groups, shares, 0, kept)
+    splits = stratified_split(samples, groups, shares, 0, kept)
     if splits is None and kept:
-        splits = deal(samples, groups, shares, 0)
+        splits = stratified_split(samples, groups, shares, 0)
     return None if splits is None else splits.astype(bool)
 
 

@@ -8,7 +8,7 @@ from fieldlens.core.drawn_files import written_by_jobs
 from fieldlens.datasets.formats import yolo
 from fieldlens.datasets.formats.documents import head_of, is_blank
 from fieldlens.datasets.layout import Layout
-from fieldlens.datasets.paths import first_split, folded, split_named, split_of_file
+from fieldlens.datasets.paths import PathsByName, first_split, folded, split_named, split_of_file
 from fieldlens.datasets.problems import Problem
 
 _TABLE = "save it as CSV, with columns such as image, class, xmin, ymin, xmax, ymax"
@@ -52,14 +52,12 @@ class UnreadFiles:
             if file.suffix.lower() in _CAUSES and file not in taken and file not in results
             if file not in layout.indexes.taken and not _is_known(file)
         ]
-        self._by_stem: dict[str, list[Path]] = {}
-        for file in self._files:
-            self._by_stem.setdefault(folded(file.stem), []).append(file)
+        self._by_name = PathsByName(self._files)
 
     def named_like(self, image: Path, split: str) -> Path | None:
         """A file that seems to hold this image's labels, which is then not empty."""
         stems = folded(image.stem), folded(image.name)
-        files = (file for stem in stems for file in self._by_stem.get(stem, ()))
+        files = (file for stem in stems for file in self._by_name.find(stem, ("stem",)))
         for file in files:
             is_in_split = first_split(file.relative_to(self._root).parts[:-1]) in (None, split)
             if is_in_split and looks_like_labels(file):

@@ -116,7 +116,7 @@ def _describe_plan(data: Trainable) -> list[str]:
         f"Scale {sizes.scale:.3g}, which puts the smallest tenth of the objects at "
         f"{np.percentile(sides, 10):.0f} px and the median at {sizes.object_size:.0f}. A "
         f"{usual[0]}x{usual[1]} photo is seen at {view.size[0]}x{view.size[1]}{tiles}.",
-        f"Crops of {choose_crop(sizes)} px and {heads}, since the longest objects need about "
+        f"Patches of {choose_crop(sizes)} px and {heads}, since the longest objects need about "
         f"{sizes.reach} px at that scale.",
     ]
     if sizes.zoom_out > 1:

@@ -69,4 +69,4 @@ def malformed(error: Exception, path: Path, place: str = "") -> InputError:
         return InputError(f"{where}: lacks {error}")
     if isinstance(error, ValueError):
         return InputError(f"{where}: {error}")
-    return InputError(f"{where}: has the wrong form ({error})")
+    return InputError(f"{where}: has the wrong structure ({error})")

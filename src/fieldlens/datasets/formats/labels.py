@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fieldlens.core.arrays import Size
 from fieldlens.core.detections import CROWD, DIFFICULT, Detections
 
 Point = Sequence[float]
@@ -27,7 +28,7 @@ class Labels(NamedTuple):
     """In the file's own units, and `float64`, until they are fitted to the image."""
     names: tuple[str, ...]
     """What the objects' class ids mean, as the file spells them."""
-    size: tuple[float, float]
+    size: Size
     """Of the picture that they were drawn on; zeros where it is not recorded."""
     doubts: list[tuple[str, str]]
     """Kinds of problem, with their details."""
@@ -96,8 +97,9 @@ class LabelBuilder:
             np.array(self._class_ids, np.int64),
             flags=np.array(self._flags, np.uint8) if any(self._flags) else None,
         )
-        names = tuple(self._names)
-        return Labels(file, label_format, objects, names, self.size, self.doubts, **facts)
+        width, height = self.size
+        size = (round(width) or 1, round(height) or 1) if min(self.size) > 0 else (0, 0)
+        return Labels(file, label_format, objects, tuple(self._names), size, self.doubts, **facts)
 
 
 class Entry(NamedTuple):
@@ -159,7 +161,7 @@ def is_true(value: object) -> bool:
 
 
 def rectangle(x: float, y: float, width: float, height: float) -> list[Point]:
-    if min(width, height) < 0:
+    if width < 0 or height < 0:
         raise ValueError("a box cannot have a negative width or height")
     return [(x, y), (x + width, y), (x + width, y + height), (x, y + height)]
 
