@@ -1,3 +1,0 @@
-from fieldlens.datasets.object_sizes import fit_anchors
-
-__all__ = ["fit_anchors"]

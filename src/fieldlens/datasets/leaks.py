@@ -1,3 +1,0 @@
-from fieldlens.datasets.duplicates import leak_warning
-
-__all__ = ["leak_warning"]
