@@ -93,6 +93,10 @@ def test_yolox_has_its_published_costs_which_are_rounded(name, millions, decimal
     assert ours.gflops == pytest.approx(gflops, rel=0.03)
 
 
+def test_yolov4_has_its_published_gflops():
+    assert listed(80)["yolov4"].gflops == pytest.approx(128.5, rel=0.002)
+
+
 def test_faster_rcnn_and_ssd_have_the_parameters_of_torchvisions_own():
     detection, blank = torchvision.models.detection, {"weights_backbone": None, "num_classes": 4}
     with torch.device("meta"):

@@ -1,6 +1,7 @@
-"""Other forms of a model: each is checked, and loads."""
+"""Exported models: each is checked, and loads."""
 
 import json
+import re
 import shutil
 import threading
 from importlib.util import find_spec
@@ -21,23 +22,24 @@ needs_pnnx = pytest.mark.skipif(not find_spec("pnnx"), reason="needs the export 
 
 
 @pytest.mark.parametrize(
-    ("form", "int8", "engine"),
+    ("format", "int8", "engine"),
     [
-        ("onnx", False, ""),
-        ("onnx", True, ""),
-        ("openvino", False, "OpenVINO"),
+        ("onnx", False, "OpenVINO (f32|bf16)"),
+        ("onnx", True, "OpenVINO int8"),
+        ("openvino", False, "OpenVINO (f32|bf16)"),
         ("openvino", True, "OpenVINO int8"),
-        pytest.param("ncnn", False, "ncnn", marks=needs_pnnx),
+        pytest.param("ncnn", False, "ncnn f32", marks=needs_pnnx),
     ],
 )
-def test_every_form_is_scored_loads_and_finds_the_same(
-    run, model, orchard, tmp_path, monkeypatch, form, int8, engine
+def test_every_format_is_scored_loads_and_finds_the_same(
+    run, model, orchard, tmp_path, monkeypatch, format, int8, engine
 ):
     # Four validation images are too few to tell 0.01.
     monkeypatch.setattr(accuracy, "MAX_AP_DROP", 0.08)
-    out = tmp_path / "梨" / ("a.onnx" if form == "onnx" else "a")
-    result = fieldlens.export(run, out, format=form, int8=int8)
-    assert (result.images, engine in result.engine) == (4, True)
+    out = tmp_path / "梨" / ("a.onnx" if format == "onnx" else "a")
+    result = fieldlens.export(run, out, format=format, int8=int8)
+    assert re.fullmatch(engine, result.engine)
+    assert (result.path, result.images) == (out, 4)
     assert result.float_ap50_95 == pytest.approx(run.scores["ap50_95"], abs=0.03)
     exported, photo = fieldlens.load(out), orchard / "test/images/test004.jpg"
     expected, found = model(photo, conf=0.5), exported(photo, conf=0.3)
@@ -47,7 +49,7 @@ def test_every_form_is_scored_loads_and_finds_the_same(
     assert fieldlens.detect(orchard / "test", out, tmp_path / "found", scale=1.5).images == 8
 
 
-def test_int8_rounds_the_layers_and_not_the_boxes_or_scores(run, tmp_path, monkeypatch):
+def test_int8_quantises_the_layers_and_not_the_boxes_or_scores(run, tmp_path, monkeypatch):
     monkeypatch.setattr(accuracy, "MAX_AP_DROP", 1)
     nodes = list(onnx.load(fieldlens.export(run, tmp_path / "a.onnx", int8=True).path).graph.node)
     makers = {name: node.op_type for node in nodes for name in node.output}
@@ -66,13 +68,13 @@ def test_int8_rounds_the_layers_and_not_the_boxes_or_scores(run, tmp_path, monke
 
 
 @pytest.mark.parametrize("has_data", [True, False])
-def test_a_form_that_computes_something_else_is_refused(run, tmp_path, monkeypatch, has_data):
+def test_an_export_that_computes_something_else_is_refused(run, tmp_path, monkeypatch, has_data):
     def write_wrongly(graph, info, folder):
         next(node for node in graph.graph.node if node.op_type == "Sub").op_type = "Add"
         return formats.write_onnx(graph, info, folder)
 
     source = run if has_data else shutil.copy(run.model_file, tmp_path)
-    assert fieldlens.export(source, tmp_path / "right.onnx").images == 4 * has_data
+    assert fieldlens.export(source, tmp_path / "right.onnx").images == (4 if has_data else 0)
     monkeypatch.setitem(formats.WRITERS, "onnx", write_wrongly)
     with pytest.raises(InputError, match="not exported"):
         fieldlens.export(source, tmp_path / "wrong.onnx")
@@ -95,6 +97,7 @@ def test_data_with_other_classes_is_matched_by_name(run, orchard, tmp_path):
     assert set(contents(tmp_path / "out", hidden=True)) == {"usual.onnx", "other.onnx"}
 
 
+@pytest.mark.slow
 def test_a_file_that_appears_during_an_export_is_not_replaced(tmp_path, monkeypatch):
     def write_slowly(graph, info, folder):
         write(tmp_path / "a.onnx", "mine")
@@ -106,10 +109,11 @@ def test_a_file_that_appears_during_an_export_is_not_replaced(tmp_path, monkeypa
     assert contents(tmp_path, hidden=True) == {"a.onnx": b"mine"}
 
 
-@pytest.mark.parametrize("form", ["openvino", pytest.param("ncnn", marks=needs_pnnx)])
-def test_an_export_with_a_part_missing_says_so(cli, tmp_path, form):
-    assert cli("export", "fruit", "--format", form, "--out", tmp_path)[0] == 0
-    assert "already exists" in cli("export", "fruit", "--format", form, "--out", tmp_path)[2]
+@pytest.mark.slow
+@pytest.mark.parametrize("format", ["openvino", pytest.param("ncnn", marks=needs_pnnx)])
+def test_an_export_with_a_part_missing_says_so(cli, tmp_path, format):
+    assert cli("export", "fruit", "--format", format, "--out", tmp_path)[0] == 0
+    assert "already exists" in cli("export", "fruit", "--format", format, "--out", tmp_path)[2]
     write(tmp_path / "model.bin", "cut")
     with pytest.raises(InputError, match="damaged"):
         fieldlens.load(tmp_path)
@@ -125,9 +129,9 @@ def test_bench_times_each_engine_of_each_model(cli, run, orchard, tmp_path):
     assert "fruit" in cli("bench", "--seconds=0.1")[1]
 
 
-@pytest.mark.parametrize("most_loss", [1, -1], ids=["passes", "refused"])
-def test_a_run_opens_in_int8_only_if_that_passed(run, orchard, tmp_path, monkeypatch, most_loss):
-    monkeypatch.setattr(accuracy, "MAX_AP_DROP", most_loss)
+@pytest.mark.parametrize("max_drop", [1, -1], ids=["passes", "refused"])
+def test_a_run_opens_in_int8_only_if_that_passed(run, orchard, tmp_path, monkeypatch, max_drop):
+    monkeypatch.setattr(accuracy, "MAX_AP_DROP", max_drop)
     # As 0.4.0 left a run: with no manifest.
     again = shutil.copytree(run, tmp_path / "again", ignore=shutil.ignore_patterns(".*"))
     shutil.copy(run.model_file, again / "model-int8.onnx")
@@ -135,16 +139,18 @@ def test_a_run_opens_in_int8_only_if_that_passed(run, orchard, tmp_path, monkeyp
     again = fieldlens.train(
         orchard, again, steps=1, start_from=run, settings=settings, overwrite=True, device="cpu"
     )
-    loaded, passes = fieldlens.load(again), most_loss > 0
+    loaded, passes = fieldlens.load(again), max_drop > 0
     operators = {node.op_type for node in onnx.load(loaded.path).graph.node}
     assert ("QuantizeLinear" in operators) == passes
     assert (again.path / "model-int8.onnx").exists() == passes
     assert fieldlens.load(again.model_file).path == again.model_file
-    # The run's figures are those of the form that runs.
+    # The run's figures are those of the file that runs.
     scored = fieldlens.evaluate(orchard, again, split="val").scores.as_json()
     assert scored["ap50_95"] == pytest.approx(again.scores["ap50_95"], abs=1e-4)
     assert loaded.threshold == again.scores["threshold"]
-    assert len({timing.model for timing in fieldlens.bench(again, seconds=0.01)}) == 1 + passes
+    assert len({timing.model for timing in fieldlens.bench(again, seconds=0.01)}) == (
+        2 if passes else 1
+    )
     monkeypatch.setattr(accuracy, "MAX_AP_DROP", 0.08)
     assert fieldlens.export(again, tmp_path / "float.onnx").images
 

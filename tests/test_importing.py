@@ -37,9 +37,10 @@ def save_as_ultralytics(path, tensors):
         module = root
         for part in parents:
             module = module._modules.setdefault(part, home.Layer())
-        module.register_buffer(leaf, tensor) if "running" in leaf else setattr(
-            module, leaf, torch.nn.Parameter(tensor)
-        )
+        if "running" in leaf:
+            module.register_buffer(leaf, tensor)
+        else:
+            setattr(module, leaf, torch.nn.Parameter(tensor))
     root.names, root.args = {0: "apple", 1: "梨"}, types.SimpleNamespace(data=Path("data.yaml"))
     torch.save({"epoch": -1, "best": np.float64(0.5), "model": None, "ema": root}, path)
     del sys.modules["absent_tool"]
@@ -62,6 +63,7 @@ def outputs(start, spec=None):
     return np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2], scores])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["yolov8n", "yolov8n-p2", "yolox-nano", "yolox-s", "yolov3", "yolov4"]
 )
@@ -84,6 +86,7 @@ def test_odconv_joins_trained_weights_without_changing_their_outputs(tmp_path):
     np.testing.assert_allclose(outputs(start, dynamic), outputs(start), atol=0.02)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_can_be_trained_from_and_explained(cli, orchard, tmp_path):
     path = checkpoint("yolov8n", tmp_path)
     options = "--steps", 1, "--size", 64, "--batch", 2, "--out", tmp_path / "run"
@@ -111,6 +114,7 @@ def test_a_pickles_code_is_never_run(tmp_path):
     assert (tmp_path / "sprung").exists()
 
 
+@pytest.mark.slow
 def test_files_that_are_not_those_networks_are_refused(tmp_path):
     whole = recorded_tensors("yolov8n")
     cut = checkpoint("yolov8n", tmp_path)
@@ -129,6 +133,7 @@ def test_files_that_are_not_those_networks_are_refused(tmp_path):
             read_start(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "activation"),
     [
