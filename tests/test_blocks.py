@@ -50,7 +50,9 @@ def test_cbam_by_hand():
 
 def test_a_new_cbam_halves_every_place_alike():
     cbam, features = Cbam(32), torch.rand(2, 32, 5, 5) + 1
-    assert (cbam(features) / features).std((2, 3)).max() < 1e-6
+    pooled = features.mean((2, 3), keepdim=True), features.amax((2, 3), keepdim=True)
+    by_channel = features * sum(map(cbam.channel, pooled)).sigmoid()
+    torch.testing.assert_close(cbam(features), by_channel / 2)
 
 
 def test_shuffle_attention_is_its_definition():

@@ -33,6 +33,8 @@ FAMILIES = (
 )
 
 
+DISTINCT = [name for name in MODELS if name not in ("yolov8s", "yolov8x", "yolox-tiny")]
+"""Those left out differ from another in width alone, which `narrow` takes away."""
 MIXES = {
     "CBAM in scout": ("scout", {"attention": "cbam", "fusion": "weighted", "dropout": 0.2}),
     "ODConv in YOLOX": ("yolox-s", {"second_conv": "odconv", "head_levels": "P2,P3,P4"}),
@@ -48,7 +50,9 @@ MIXES = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "changes"), [*((name, {}) for name in MODELS), *MIXES.values()], ids=[*MODELS, *MIXES]
+    ("name", "changes"),
+    [*((name, {}) for name in DISTINCT), *MIXES.values()],
+    ids=[*DISTINCT, *MIXES],
 )
 def test_learns_saves_loads_and_exports(name, changes, tmp_path):
     torch.manual_seed(0)
@@ -124,7 +128,7 @@ def test_a_switch_that_cannot_work_says_why(name, changes, cause):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in MODELS if name[-1] not in "mlx"])
+@pytest.mark.parametrize("name", [name for name in DISTINCT if name[-1] not in "ml"])
 def test_every_model_detects_in_tiles(name, orchard, tmp_path):
     spec = changed(narrow(name), crop=96, size=96)
     data, path = prepare_data(orchard, 96, adapts=spec.sampling.auto_scale), tmp_path / "model.onnx"
