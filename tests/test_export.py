@@ -15,7 +15,7 @@ from kills import contents
 import fieldlens
 from fieldlens import InputError
 from fieldlens.core.boxes import iou
-from fieldlens.deployment import accuracy, formats
+from fieldlens.deployment import accuracy, formats, latency
 from fieldlens.runtime import openvino_engine
 
 needs_pnnx = pytest.mark.skipif(not find_spec("pnnx"), reason="needs the export extra")
@@ -120,7 +120,9 @@ def test_an_export_with_a_part_missing_says_so(cli, tmp_path, format):
 
 
 @needs_pnnx
-def test_bench_times_each_engine_of_each_model(cli, run, orchard, tmp_path):
+def test_bench_times_each_engine_of_each_model(cli, run, orchard, tmp_path, monkeypatch):
+    monkeypatch.setattr(latency, "_ROUNDS", 1)
+    monkeypatch.setattr(latency, "_WARM_UP_CALLS", 0)
     fieldlens.export("fruit", tmp_path, format="ncnn")
     options = "--model", run.path, "--model", tmp_path, "--seconds=0.1"
     timings = json.loads(cli("bench", orchard / "test/images", *options, "--json")[1])

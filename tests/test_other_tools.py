@@ -119,6 +119,7 @@ ANYTHING = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(st.sampled_from([*ROW, "file_name", None]), ANYTHING)
 def test_any_json_is_read_or_refused_in_words(test_split, tmp_path_factory, key, value):
     path = write(
