@@ -12,6 +12,7 @@ import torch
 
 from fieldlens.core.arrays import Floats
 from fieldlens.core.boxes import rescale
+from fieldlens.core.errors import InputError
 from fieldlens.core.images import PhotoFile
 from fieldlens.core.nms import Suppression
 from fieldlens.core.parallel import map_ahead, usable_cores
@@ -80,19 +81,22 @@ def to_onnx(network: DetectorNetwork, window: int) -> onnx.ModelProto:
 def _fit_appearance(data: TrainingData) -> Appearance | None:
     """From a few objects of evenly spaced photos, so that the time does not grow with the data."""
     labelled = [sample for sample in data.train if not sample.objects.is_difficult.all()]
-    if not labelled:
-        return None
     samples = [labelled[index] for index in _evenly(len(labelled), _MOST_PHOTOS)]
 
-    def describe(turn: int) -> Floats:
+    def describe(turn: int) -> Floats | None:
         sample = samples[turn]
         boxes = sample.objects.xyxy[~sample.objects.is_difficult]
         size = data.sizes.working_size(sample.size)
         chosen = boxes[_evenly(len(boxes), _MOST_OBJECTS // len(samples))]
-        image = PhotoFile(sample.path).pixels(size)
+        try:
+            image = PhotoFile(sample.path).pixels(size)
+        except InputError:  # training names the file when it meets it
+            return None
         return training_features(image, rescale(chosen, sample.size, size), turn)
 
-    return Appearance.fit(list(map_ahead(describe, range(len(samples)), usable_cores())))
+    described = map_ahead(describe, range(len(samples)), usable_cores())
+    features = [rows for rows in described if rows is not None]
+    return Appearance.fit(features) if features else None
 
 
 def _evenly(count: int, most: int) -> list[int]:
