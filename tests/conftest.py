@@ -82,6 +82,12 @@ def cli(monkeypatch, capsys):
     return call
 
 
+@pytest.fixture
+def brief_timing(monkeypatch):
+    """A study measures its frames a second from one call."""
+    monkeypatch.setattr("fieldlens.research.trials._TIMED_SECONDS", 0)
+
+
 @pytest.fixture(autouse=True)
 def _messages_reach_caplog(monkeypatch):
     log = logging.getLogger("fieldlens")

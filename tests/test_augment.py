@@ -37,7 +37,7 @@ def extent(mask):
 
 
 @given(seeds, st.floats(0.2, 2), st.booleans())
-def test_a_patchs_boxes_lie_on_its_pixels(rng, scale, is_tilted):
+def test_the_boxes_of_a_patch_lie_on_its_pixels(rng, scale, is_tilted):
     tilt = {"rotate": 180, "shear": 10} if is_tilted else {}
     spec = Augmentation(stretch=0.1, shift=0.1, flip_vertical=True, quarter_turns=True, **tilt)
     patch = random_patch(block(), 320, spec, rng, scale=scale, centre=np.array([170, 130]))
@@ -74,15 +74,19 @@ def test_mixup_shows_and_labels_both():
         assert box == pytest.approx(extent(abs(patch.image[..., class_id] - 127.5) < 5), abs=1)
 
 
-@given(seeds)
-def test_a_pasted_object_is_labelled_and_hides_no_other(rng):
-    scene = block()
-    pasted = copy_paste(scene, block((10, 10, 50, 40), class_id=1), rng)
+def test_a_pasted_object_is_labelled_and_hides_no_other():
+    scene, donor, counts = block(), block((10, 10, 50, 40), class_id=1), []
+    for seed in range(100):
+        pasted = copy_paste(scene, donor, np.random.default_rng(seed))
+        assert np.array_equal(pasted.image[..., 0], scene.image[..., 0])
+        counts.append(len(pasted.objects))
+        if pasted.image[..., 1].any():
+            assert pasted.objects.class_ids.tolist() == [0, 1]
+            assert pasted.objects.xyxy[1].tolist() == extent(pasted.image[..., 1])
+        else:
+            assert len(pasted.objects) == 1
     assert not scene.image[..., 1].any()
-    assert np.array_equal(pasted.image[..., 0], scene.image[..., 0])
-    assert pasted.objects.class_ids.tolist() == ([0, 1] if pasted.image[..., 1].any() else [0])
-    if len(pasted.objects) == 2:
-        assert pasted.objects.xyxy[1].tolist() == extent(pasted.image[..., 1])
+    assert 80 < counts.count(2) < 100  # the rest would have covered the scene's own
 
 
 def test_occlusion_hides_a_part_and_never_most():
@@ -139,6 +143,7 @@ def test_k_means_finds_the_shapes_at_the_working_scale():
     assert fit_anchors([sample(shapes)], Sizes.fixed(320), 3) == (10, 10, 40, 15, 50, 100)
 
 
+@pytest.mark.slow
 def test_copies_are_of_the_training_images_alone_and_can_be_trained_on(cli, orchard, tmp_path):
     arguments = (
         "augment",

@@ -36,7 +36,8 @@ def test_a_close_up_does_not_decide_the_next_photos_scale():
     first = model(photo).xyxy
     model = fieldlens.load()
     model(close_up)
-    assert (model(photo).xyxy == first).all()
+    assert len(first) > 0
+    assert np.array_equal(model(photo).xyxy, first)
 
 
 def test_it_is_the_default_whatever_is_called_fruit_here(cli, run, tmp_path, monkeypatch):

@@ -18,7 +18,10 @@ import fieldlens
 from fieldlens.core.cluster import connect
 from fieldlens.training.run_folder import WEIGHTS, load_tensors
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX process groups")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX process groups"),
+]
 
 
 def free_port():
@@ -154,6 +157,7 @@ switches = ["wide"]
 """
 
 
+@pytest.mark.usefixtures("brief_timing")
 def test_a_study_on_a_cluster_gives_the_same_weights_though_a_worker_dies(
     cluster, orchard, tmp_path
 ):

@@ -64,6 +64,7 @@ BRISK |= {"size": 128, "norm_momentum": 0.1, "patience_epochs": 0}
         ),
     ],
 )
+@pytest.mark.slow
 def test_every_family_overfits_a_few_images(few, tmp_path, monkeypatch, model, changes):
     monkeypatch.setattr(validation.Validator, "__call__", lambda _: {"ap50_95": 0.0})
     run = train(few, tmp_path, model, STILL | BRISK | changes, steps=200)
@@ -140,8 +141,12 @@ def test_an_epoch_takes_each_image_once_and_sizes_vary_as_the_paper_says(orchard
 
 @pytest.mark.parametrize(
     ("model", "changes"),
-    [("yolov8-orange", {"nominal_batch": 12, "dropout": 0.3}), ("yolov4-vegetable", {"width": 16})],
+    [
+        ("yolov8-orange", {"nominal_batch": 12, "dropout": 0.3}),
+        ("yolov4-vegetable", {"width": 16, "size": 64, "batch": 2}),
+    ],
 )
+@pytest.mark.slow
 def test_a_published_recipe_resumes_to_the_same_weights(few, tmp_path, monkeypatch, model, changes):
     whole, real = train(few, tmp_path / "whole", model, changes, steps=8), Learner.step
 
@@ -161,6 +166,7 @@ def test_a_published_recipe_resumes_to_the_same_weights(few, tmp_path, monkeypat
     torch.testing.assert_close(*weights, atol=0, rtol=0)
 
 
+@pytest.mark.slow
 def test_a_paper_keeps_its_size_and_prints_each_departure(few, tmp_path, caplog):
     run = train(few, tmp_path / "fixed", "yolov8n", {"hue": 0})
     prefix = "departs from the published recipe: "
@@ -179,6 +185,7 @@ def test_a_paper_keeps_its_size_and_prints_each_departure(few, tmp_path, caplog)
     assert not is_familiar(fieldlens.load(scaled).info.sizes, (6016, 3384))
 
 
+@pytest.mark.slow
 def test_a_model_that_pools_detects_at_its_window_after_its_own_preprocessing(few, tmp_path):
     model = fieldlens.load(
         train(few, tmp_path, "yolov8-vcj", {"size": 160, "crop": 96, "enhance": True})
@@ -190,6 +197,7 @@ def test_a_model_that_pools_detects_at_its_window_after_its_own_preprocessing(fe
     assert seen[0][0, 0, 0, 0] > 50
 
 
+@pytest.mark.slow
 def test_patience_in_epochs_stops_outright(few, tmp_path, monkeypatch):
     scores = iter([0.1, 0.5, *[0.2] * 50])
     monkeypatch.setattr(validation.Validator, "__call__", lambda _: {"ap50_95": next(scores)})
@@ -197,6 +205,7 @@ def test_patience_in_epochs_stops_outright(few, tmp_path, monkeypatch):
     assert read_csv(tmp_path / "history.csv")[-1]["step"] == "10"
 
 
+@pytest.mark.slow
 def test_without_the_hub_a_paper_goes_on_and_says_so(few, tmp_path, monkeypatch, caplog):
     def unreachable(*_):
         raise HubUnreachableError("cannot download")
@@ -211,6 +220,7 @@ def test_without_the_hub_a_paper_goes_on_and_says_so(few, tmp_path, monkeypatch,
         fieldlens.train(few, tmp_path / "b", settings={"backbone_weights": "imagenet"}, **options)
 
 
+@pytest.mark.slow
 def test_starting_from_a_baseline_keeps_what_fits_and_names_the_rest(few, tmp_path, caplog):
     base = train(few, tmp_path / "base", "yolov8n")
     data = shutil.copytree(few, tmp_path / "data")
@@ -223,6 +233,7 @@ def test_starting_from_a_baseline_keeps_what_fits_and_names_the_rest(few, tmp_pa
     assert all(torch.equal(after[k], v) for k, v in before.items() if k.startswith("backbone."))
 
 
+@pytest.mark.slow
 def test_the_manuals_own_parts_train_and_detect_without_their_file(
     cli, few, tmp_path, monkeypatch, request
 ):

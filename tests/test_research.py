@@ -93,6 +93,8 @@ def test_a_faulty_study_is_refused_before_anything_is_written(orchard, tmp_path,
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.usefixtures("brief_timing")
+@pytest.mark.slow
 def test_a_stopped_study_resumes_and_publishes(cli, orchard, tmp_path, monkeypatch):
     out, started, real = tmp_path / "out", [], trial_runner.train_run
 

@@ -48,6 +48,7 @@ def test_its_weights_compute_what_its_model_file_does(stored):
         torch.testing.assert_close(ours, torch.tensor(theirs), atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_it_resumes_with_its_own_settings_and_optimisers(first):
     run = fieldlens.train(first / "data", first / "stopped", epochs=3, size=64, resume=True)
     steps = [row["step"] for row in read_csv(run.path / "history.csv")]
@@ -56,6 +57,7 @@ def test_it_resumes_with_its_own_settings_and_optimisers(first):
     assert run.read("settings.json")["settings"]["on_object"] == 0.8
 
 
+@pytest.mark.slow
 def test_a_run_that_0_4_0_stopped_goes_on_from_its_checkpoint(released):
     before = load_tensors(released / "stopped/checkpoint.safetensors")[1]["history"]
     settings = (released / "stopped/settings.json").read_bytes()
@@ -68,6 +70,7 @@ def test_a_run_that_0_4_0_stopped_goes_on_from_its_checkpoint(released):
     assert [path.name for path in run.path.glob(".*")] == [".fieldlens-train.jsonl"]
 
 
+@pytest.mark.slow
 def test_a_run_that_0_4_0_finished_is_started_from_and_overwritten(released, caplog):
     run = released / "finished"
     before = contents(run)
@@ -77,6 +80,8 @@ def test_a_run_that_0_4_0_finished_is_started_from_and_overwritten(released, cap
     assert contents(run)["report.html"] != before["report.html"]
 
 
+@pytest.mark.usefixtures("brief_timing")
+@pytest.mark.slow
 def test_a_study_that_0_4_0_stopped_keeps_its_first_row_and_resumes_its_second(released, caplog):
     study = released / "study"
     model = (study / "runs/row1/seed0/model.onnx").read_bytes()
@@ -102,6 +107,7 @@ def test_damaged_settings_are_named(released, damage, cause):
         fieldlens.train(released / "data", released / "stopped", resume=True)
 
 
+@pytest.mark.slow
 def test_it_is_overwritten_and_tidied_but_for_what_the_user_saved(first):
     def overwrite():
         fieldlens.train(first / "data", run, steps=1, start_from=run, overwrite=True)
@@ -122,6 +128,7 @@ def test_it_is_overwritten_and_tidied_but_for_what_the_user_saved(first):
     assert (run / "notes.txt").exists()
 
 
+@pytest.mark.slow
 def test_it_can_be_started_from(first, caplog):
     fieldlens.train(
         first / "data",
@@ -133,6 +140,8 @@ def test_it_can_be_started_from(first, caplog):
     assert "new layers: none" in caplog.text
 
 
+@pytest.mark.usefixtures("brief_timing")
+@pytest.mark.slow
 def test_a_study_of_the_second_version_goes_on_with_the_run_that_it_has(first, tmp_path):
     """It was stopped after its first row, before `recolour` was a setting."""
     second = shutil.copytree(Path(__file__).with_name("format-2"), tmp_path / "second")

@@ -102,6 +102,7 @@ def test_default_crops_show_each_class_the_way_that_it_points(tmp_path, shapes, 
 
 @pytest.mark.skipif(not SHARED.exists(), reason="needs the public data sets")
 @pytest.mark.parametrize("name", ["tomato", "sesame", "strawberry-uav"])
+@pytest.mark.slow
 def test_real_classes_keep_their_turns(name):
     dataset = read_dataset(SHARED / name, ["train"])
     data = TrainingData(dataset.names, list(dataset.samples), [], Sizes.fixed(640))

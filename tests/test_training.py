@@ -25,7 +25,9 @@ from fieldlens.training import Run, hardware, loop, run_results, validation
 from fieldlens.training.learner import Learner
 from fieldlens.training.run_folder import load_tensors
 
-QUICK = {"backbone_weights": "random", "crop": 128, "batch": 8}
+pytestmark = pytest.mark.slow
+
+QUICK = {"backbone_weights": "random", "size": 96, "crop": 64, "batch": 4}
 
 
 def train(data, out, settings=(), **options):
@@ -287,7 +289,8 @@ def test_starting_from_a_run_keeps_what_it_knew(orchard, run, tmp_path, caplog):
     data = shutil.copytree(orchard, tmp_path / "data")
     for path in sorted((data / "train").glob("*/train*"), key=lambda path: path.stem)[20:]:
         path.unlink()
-    tuned = train(data, tmp_path / "run", start_from=run)
+    options = {"epochs": 1, "batch": 8, "settings": {"crop": 128}, "device": "cpu"}
+    tuned = fieldlens.train(data, tmp_path / "run", start_from=run, **options)
     assert "new layers: none" in caplog.text
     assert fieldlens.evaluate(orchard, tuned).scores.overall.ap50 > 0.8
     assert set(fieldlens.load(tuned).info.trained_on) >= set(fieldlens.load(run).info.trained_on)

@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from fieldlens.augment.image_cache import ImageCache
-from fieldlens.augment.pipeline import Pipeline
+from fieldlens.augment.pipeline import Pipeline, spec_for_patch
 from fieldlens.augment.scene import Scene
 from fieldlens.augment.symmetry import fit_symmetry
-from fieldlens.augment.variety import spec_for_patch
 from fieldlens.core.arrays import Pixels
 from fieldlens.core.boxes import rescale
 from fieldlens.core.errors import InputError

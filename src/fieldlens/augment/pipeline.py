@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from fieldlens.zoo import Augmentation
 
 _WEATHER_STRENGTHS = 0.35, 1.0
 _NOISE_DEVIATIONS = 3, 15
+_MOST_MIXUP, _MIXUP_ENDS_AT = 0.4, 0.9
 
 
 @dataclass(frozen=True)
@@ -78,3 +79,28 @@ class Pipeline:
 
     def _happens(self, probability: float) -> bool:
         return self.rng.random() < probability
+
+
+def spec_for_patch(
+    spec: Augmentation, patches_per_object: float, rng: np.random.Generator, spent: float = 0.0
+) -> Augmentation:
+    """Harder patches, for a training that would otherwise overfit its few objects.
+
+    They slow a short training, so they go by how often each object will be seen.
+    `patches_per_object` is over the whole budget, of which the share `spent` is used.
+    """
+    need = patches_per_object / spec.variety_at if spec.variety_at else 0
+    if not need or rng.random() >= need:
+        return spec
+    low, high = sorted(spec.scale_range)
+    mixup = _MOST_MIXUP * min(1, need - 1) if spent < _MIXUP_ENDS_AT else 0
+    return replace(
+        spec,
+        quarter_turns=spec.quarter_turns or spec.symmetry not in ("mirror", "none"),
+        zoom=0.4 * spec.zoom,
+        scale_range=(0.6 * low, 1.3 * high),
+        stretch=max(spec.stretch, 0.2),
+        hue=max(spec.hue, 0.02),
+        contrast=max(spec.contrast, 0.3),
+        mixup=max(spec.mixup, mixup),
+    )

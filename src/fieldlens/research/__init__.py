@@ -1,7 +1,6 @@
-"""Comparing and understanding models: ablations, heat maps and costs."""
+"""Comparing and understanding models: ablations and heat maps."""
 
 from fieldlens.research.ablation import ablate
-from fieldlens.research.catalogue import list_models
 from fieldlens.research.heat_maps import explain
 
-__all__ = ["ablate", "explain", "list_models"]
+__all__ = ["ablate", "explain"]

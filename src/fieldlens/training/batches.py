@@ -11,9 +11,8 @@ import torch
 from torch import Tensor
 
 from fieldlens.augment.image_cache import ImageCache
-from fieldlens.augment.pipeline import Pipeline
+from fieldlens.augment.pipeline import Pipeline, spec_for_patch
 from fieldlens.augment.scene import Scene
-from fieldlens.augment.variety import spec_for_patch
 from fieldlens.core.arrays import Indices
 from fieldlens.core.detections import Detections
 from fieldlens.core.views import Sizes

@@ -16,7 +16,7 @@ _NEWTON_SCHULZ = 3.4445, -4.775, 2.0315
 _MIN_MUON_CHANNELS = 16
 
 
-class ScaledOptimiser(NamedTuple):
+class Scaled(NamedTuple):
     """An optimiser with one group of parameters, and its share of the learning rate."""
 
     optimiser: torch.optim.Optimizer
@@ -64,17 +64,14 @@ def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
 
 def build_optimisers(
     network: DetectorNetwork, spec: OptimiserSpec, hardware: Hardware
-) -> list[ScaledOptimiser]:
+) -> list[Scaled]:
     if spec.kind == "muon":
         return _muon_and_adamw(network, spec, hardware)
     trained = [p for p in network.parameters() if p.requires_grad]
     # Biases, BatchNorm and fusion weights do not decay.
     weights, others = [p for p in trained if p.ndim > 1], [p for p in trained if p.ndim <= 1]
     build = partial(_sgd_or_adam, decay=spec.weight_decay, spec=spec)
-    return [
-        *_by_rate(weights, network, spec, build),
-        ScaledOptimiser(_sgd_or_adam(others, 0, spec)),
-    ]
+    return [*_by_rate(weights, network, spec, build), Scaled(_sgd_or_adam(others, 0, spec))]
 
 
 def _by_rate(
@@ -82,12 +79,12 @@ def _by_rate(
     network: DetectorNetwork,
     spec: OptimiserSpec,
     build: Callable[[list[Tensor]], torch.optim.Optimizer],
-) -> list[ScaledOptimiser]:
+) -> list[Scaled]:
     """One optimiser, or two where the backbone has a rate of its own."""
     backbone, by_factor = set(network.backbone.parameters()), defaultdict(list)
     for weight in weights:
         by_factor[spec.backbone_rate if weight in backbone else 1.0].append(weight)
-    return [ScaledOptimiser(build(some), rate_factor) for rate_factor, some in by_factor.items()]
+    return [Scaled(build(some), rate_factor) for rate_factor, some in by_factor.items()]
 
 
 def _sgd_or_adam(
@@ -106,7 +103,7 @@ def _sgd_or_adam(
 
 def _muon_and_adamw(
     network: DetectorNetwork, spec: OptimiserSpec, hardware: Hardware
-) -> list[ScaledOptimiser]:
+) -> list[Scaled]:
     """Muon for the hidden convolutions, AdamW for the rest."""
     hidden = {
         module.weight: None
@@ -119,7 +116,7 @@ def _muon_and_adamw(
     betas = spec.momentum, 0.99
     adam = torch.optim.AdamW(rest, betas=betas, weight_decay=spec.weight_decay, fused=True)
     muon = partial(Muon, weight_decay=spec.weight_decay, dtype=hardware.dtype)
-    return [ScaledOptimiser(adam), *_by_rate(list(hidden), network, spec, muon)]
+    return [Scaled(adam), *_by_rate(list(hidden), network, spec, muon)]
 
 
 def _as_wide_matrix(weight: Tensor) -> Tensor:

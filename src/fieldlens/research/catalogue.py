@@ -1,3 +1,0 @@
-from fieldlens.zoo.catalogue import list_models
-
-__all__ = ["list_models"]
