@@ -19,6 +19,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Whatever waits for a training, a server or a browser is slow."""
+    for item in items:
+        if {"run", "serving", "visit"} & set(item.fixturenames):
+            item.add_marker("slow")
+
+
 @pytest.fixture(scope="session")
 def orchard(tmp_path_factory):
     folder = tmp_path_factory.mktemp("orchard")
@@ -30,9 +38,7 @@ def orchard(tmp_path_factory):
 def run(orchard, tmp_path_factory):
     """A model that has really learnt the drawn fruit, with no download."""
     changes = {"backbone_weights": "random", "crop": 128, "learning_rate": 0.006, "patience": 1}
-    changes["int8"] = (
-        False  # on four validation images, chance would decide which model file is tested
-    )
+    changes["int8"] = False  # on four validation images, chance would decide whether it is kept
     out = tmp_path_factory.mktemp("runs") / "fruit"
     return fieldlens.train(orchard, out, epochs=25, batch=8, settings=changes, device="cpu")
 

@@ -309,7 +309,7 @@ def test_any_damage_is_read_or_refused_in_words(variant, seed, patch):
 
 class WindowsName(zipfile.ZipInfo):
     def _encodeFilenameFlags(self):
-        return self.filename.encode("gbk"), self.flag_bits
+        return self.filename.encode("gbk"), 0
 
 
 def test_a_zip_from_chinese_windows_or_a_mac_reads_like_its_folder(tmp_path):
@@ -328,7 +328,7 @@ def zipped(path, plain_name, unicode_name=None, checksum_of=None):
 
     class Member(zipfile.ZipInfo):
         def _encodeFilenameFlags(self):
-            return plain_name, self.flag_bits
+            return plain_name, 0
 
     member = Member("x")
     if unicode_name:

@@ -50,7 +50,7 @@ def bench(
     if as_json:
         print(json.dumps([timing._asdict() for timing in timings]))
         return
-    from fieldlens.cli.terminal import print_table
+    from fieldlens.cli.table import print_table
 
     rows = [
         [t.model, t.engine, str(t.calls), f"{t.median_ms:.1f}", f"{t.p99_ms:.1f}"] for t in timings

@@ -23,7 +23,7 @@ def models(
     if as_json:
         print(json.dumps([listing._asdict() for listing in listings]))
         return
-    from fieldlens.cli.terminal import print_table
+    from fieldlens.cli.table import print_table
 
     print_table(
         ["model", f"parameters, {classes} classes", "GFLOPs", "at px"],
@@ -51,7 +51,7 @@ def ablate(
     _plugins: options.Plugins = None,
 ) -> None:
     """Train a study's rows over several seeds, and say which differences are real."""
-    from fieldlens.cli.terminal import print_table
+    from fieldlens.cli.table import print_table
 
     with options.resumable("repeat the command"):
         result = fieldlens.ablate(

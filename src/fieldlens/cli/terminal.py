@@ -1,11 +1,8 @@
 """Results, laid out for a terminal."""
 
-from collections.abc import Iterable, Sequence
 
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
 
+from fieldlens.cli.table import print_table
 from fieldlens.datasets import Dataset
 from fieldlens.datasets.duplicates import leak_warning
 from fieldlens.datasets.problems import by_kind, summary
@@ -109,13 +106,3 @@ def print_check(check: Check) -> None:
         lines = (f"{one.sample.name}: {one.reason}" for one in check.suspects[: 2 * _LISTED])
         print("\nlabels that the model disputes most:", *lines, sep="\n  ")
     print(f"\n{'faults found' if check.has_faults else 'no faults'}; sheet: {check.sheet}")
-
-
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    columns = (Column(text, justify="right" if n else "left") for n, text in enumerate(headings))
-    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1))
-    for row in rows:
-        table.add_row(*row)
-    print()
-    # Never narrowed to the terminal, which would cut figures short.
-    Console(markup=False, emoji=False, highlight=False, width=10_000).print(table)

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, BinaryIO, Protocol, TypeAlias
 
 import cv2
 import numpy as np
@@ -124,7 +124,12 @@ class PhotoFile:
 
     @contextmanager
     def _opened(self) -> Iterator[Image.Image]:
-        with self._naming_errors(), _open(self.path, self._content) as image:
+        # Given a path, Pillow before 13 maps a grey TIFF into memory, and scrambles a turned one.
+        with (
+            self._naming_errors(),
+            self.path.open("rb") if self._content is None else io.BytesIO(self._content) as file,
+            _open(file) as image,
+        ):
             yield image
 
     @contextmanager
@@ -185,18 +190,18 @@ def encode_jpeg(pixels: Pixels, quality: int = 88) -> bytes:
     return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
 
 
-def _open(path: Path, content: bytes | None) -> Image.Image:
+def _open(file: BinaryIO) -> Image.Image:
     """By its content: phones and messengers also give HEIC the name of a JPEG."""
     try:
-        return Image.open(path if content is None else io.BytesIO(content))
+        return Image.open(file)
     except UnidentifiedImageError:
-        with path.open("rb") if content is None else io.BytesIO(content) as file:
-            if not file.read(12)[4:].startswith(_HEIF_BRANDS):
-                raise
+        file.seek(0)
+        if not file.read(12)[4:].startswith(_HEIF_BRANDS):
+            raise
     with needs_extra("heic"):
         from pillow_heif import register_heif_opener
     register_heif_opener()
-    return Image.open(path if content is None else io.BytesIO(content))
+    return Image.open(file)
 
 
 def _orientation(image: Image.Image) -> int:

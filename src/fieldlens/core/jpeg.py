@@ -5,18 +5,19 @@ libjpeg decodes past damage with only a warning, which neither OpenCV nor Pillow
 
 import math
 import re
+import sys
 from contextlib import suppress
 from functools import partial
 
 import cv2
 import numpy as np
-import simplejpeg
 
 from fieldlens.core.arrays import Pixels, Size
 from fieldlens.core.errors import is_out_of_memory
 
 REDUCTIONS = 8, 4, 2, 1
 
+_DAMAGED = "the JPEG is cut short or damaged"
 _START, _END = b"\xff\xd8", b"\xff\xd9"
 _SEGMENT = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)
 _SEQUENTIAL_FRAMES, _SCAN, _ADOBE = {0xC0, 0xC1}, 0xDA, 0xEE
@@ -29,6 +30,10 @@ _MOST_STRAY_BYTES = 16
 
 def decode_jpeg(content: bytes, size: Size, reduction: int) -> Pixels:
     """The stored picture as RGB, at about `size / reduction`. `ValueError` if it is damaged."""
+    if sys.version_info >= (3, 15):  # which simplejpeg has no wheels for
+        return _decode_unchecked(content, reduction)
+    import simplejpeg
+
     width, height = (math.ceil(side / reduction) for side in size)
     decode = partial(simplejpeg.decode_jpeg, min_height=height, min_width=width)
     with suppress(ValueError):
@@ -45,10 +50,18 @@ def decode_jpeg(content: bytes, size: Size, reduction: int) -> Pixels:
     if surplus and int(surplus[1]) <= _MOST_STRAY_BYTES:
         return decode(content, strict=False)
     if "subsampling" in warning:  # a valid but rare one, which TurboJPEG has no name for
-        flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
-        if (pixels := cv2.imdecode(np.frombuffer(content, np.uint8), flags)) is not None:
-            return pixels
-    raise ValueError("the JPEG is cut short or damaged")
+        return _decode_unchecked(content, 1)
+    raise ValueError(_DAMAGED)
+
+
+def _decode_unchecked(content: bytes, reduction: int) -> Pixels:
+    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+    if reduction > 1:  # the flag only reduces, since colour is a flag of its own
+        flags |= getattr(cv2, f"IMREAD_REDUCED_GRAYSCALE_{reduction}")
+    pixels = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
+    if pixels is None:
+        raise ValueError(_DAMAGED)
+    return pixels
 
 
 def _without_oddities(content: bytes) -> bytes:
