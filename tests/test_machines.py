@@ -137,7 +137,9 @@ def test_detect_on_a_cluster_gives_the_same_files_though_a_worker_dies(
     fieldlens.detect(sources, run, tmp_path / "here")
     options = "--model", run.path, "--out", tmp_path / "there", "--cluster", address
     job = in_background("detect", *sources, *options)
-    assert kill_a_busy_worker(head, "ray::_detect", lambda: True, lambda: job.poll() is not None)
+    assert kill_a_busy_worker(
+        head, "ray::_run_on_worker", lambda: True, lambda: job.poll() is not None
+    )
     assert job.wait(200) == 1
     here, there = (
         {p.relative_to(tmp_path / name): p.read_bytes() for p in (tmp_path / name).rglob("[!.]*.*")}

@@ -1,7 +1,5 @@
 """Results, laid out for a terminal."""
 
-
-
 from fieldlens.cli.table import print_table
 from fieldlens.datasets import Dataset
 from fieldlens.datasets.duplicates import leak_warning
