@@ -167,6 +167,7 @@ SIGNALS = {
 
 @pytest.mark.parametrize("kind", SIGNALS)
 @pytest.mark.parametrize("is_old_opencv", [False, True])
+@pytest.mark.slow
 def test_any_colour_space_gives_an_ordinary_cameras_colours(
     tmp_path, monkeypatch, kind, is_old_opencv
 ):
@@ -311,6 +312,7 @@ def test_a_slow_reader_gets_the_newest_frame_across_a_lost_connection(camera):
 
 
 @pytest.mark.parametrize("command", ["count", "detect", "weeds"])
+@pytest.mark.slow
 def test_a_stream_ends_whole_on_ctrl_c_and_its_password_is_nowhere(camera, tmp_path, command):
     output_format = "--json" if command == "count" else "--jsonl"
     process = start_command(command, camera.url, output_format, "--model=fruit", "--out", tmp_path)

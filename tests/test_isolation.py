@@ -135,6 +135,7 @@ def test_an_int8_export_sends_nothing(fresh, run, tmp_path):
     assert "openvino_telemetry" not in result.imported
 
 
+@pytest.mark.slow
 def test_weights_come_from_a_mirror_once_and_then_nothing_is_sent(fresh, hub, orchard, tmp_path):
     command = "train", orchard, "--epochs", 1, "--out"
     first = fresh(*command, tmp_path / "first", hub=hub.url)
@@ -147,6 +148,7 @@ def test_weights_come_from_a_mirror_once_and_then_nothing_is_sent(fresh, hub, or
     assert "random" not in second.stderr
 
 
+@pytest.mark.slow
 def test_an_unreachable_hub_stops_training_after_one_try(fresh, hub, orchard, tmp_path):
     hub.status = 503
     result = fresh("train", orchard, "--out", tmp_path / "run", hub=hub.url)
@@ -156,6 +158,7 @@ def test_an_unreachable_hub_stops_training_after_one_try(fresh, hub, orchard, tm
     assert "backbone_weights=PATH" in result.stderr
 
 
+@pytest.mark.slow
 def test_the_demo_goes_on_without_the_hub_and_says_so(fresh, hub, tmp_path):
     hub.status = 503
     result = fresh("demo", "--out", tmp_path / "demo", "--minutes", 0.05, hub=hub.url)

@@ -26,6 +26,7 @@ def counted(frames):
 
 @settings(max_examples=12)
 @given(st.integers(0, 10**6), st.lists(st.integers(0, END), max_size=3), st.integers(8, 40))
+@pytest.mark.slow
 def test_any_walk_along_a_row_counts_each_fruit_once(seed, stops, speed):
     wall, truth = row(seed=seed)
     assert counted(pan(wall, travel(0, *stops, END, speed=speed), shake=2, seed=seed)) == truth

@@ -115,18 +115,15 @@ class WeedMapper:
     def follow(
         self, frames: Iterable[tuple[Item, Pixels]], each: Callable[..., Iterator[Any]] = map
     ) -> Iterator[tuple[Item, WeedMap]]:
-        """`each` is `map`, or one like it that runs the steps which need no order on threads."""
+        """`each` is `map`, or one like it that segments the frames on threads."""
         weeds = WeedMemory()
 
         def segment(seen: _Seen[Item]) -> tuple[_Seen[Item], Segmentation]:
             return seen, self.segment(seen.image, seen.crops)
 
-        def recalled() -> Iterator[tuple[_Seen[Item], Segmentation]]:
-            for seen, segmentation in each(segment, self._crops_in_frames(frames)):
-                weeds.recall(segmentation, seen.motion)
-                yield seen, segmentation
-
-        for seen, found in each(lambda pair: (pair[0], find_weeds(pair[1])), recalled()):
+        for seen, segmentation in each(segment, self._crops_in_frames(frames)):
+            weeds.recall(segmentation, seen.motion)
+            found = find_weeds(segmentation)
             yield seen.item, replace(found, ids=weeds.identify(found, seen.motion))
 
     def around(self, image: Pixels, found: Detections) -> WeedMap:
