@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 from builders import orientation, read_csv, write
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
 
 import fieldlens
 from fieldlens.datasets import read_dataset
+
+playwright = pytest.importorskip("playwright.sync_api")
+expect, sync_playwright = playwright.expect, playwright.sync_playwright
 
 TOKEN = "a-token-for-tests"
 ODD_NAME = '=<img src=x onerror="alert(1)">, 梨.jpg'
