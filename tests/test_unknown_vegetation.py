@@ -121,6 +121,7 @@ def test_a_model_knows_its_own_crop_from_another_that_it_finds():
     other[70:170, 100:200] = ground(size=(100, 100))
     other[70:170:8, 100:200] = other[71:170:8, 100:200] = other[72:170:8, 100:200] = LEAF
     assert (len(found := mapper(other)), found.unknown_reason) == (0, "unlike the model's crop")
+    assert found.crop_cover == 0
 
 
 def test_a_trained_model_stores_its_crop_and_sprays_no_other(cli, run, model, orchard, tmp_path):

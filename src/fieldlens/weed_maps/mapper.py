@@ -21,7 +21,7 @@ from fieldlens.tracking.motion import CameraMotion
 from fieldlens.weed_maps.foliage import Foliage
 from fieldlens.weed_maps.memory import CropMemory, FieldMemory, WeedMemory
 from fieldlens.weed_maps.protection import boxes_alone, spare_leaves
-from fieldlens.weed_maps.recognition import TOO_DARK, doubt_about, is_too_dark
+from fieldlens.weed_maps.recognition import OTHER_CROP, TOO_DARK, doubt_about, is_too_dark
 from fieldlens.weed_maps.unknown import Surroundings, mark_unknown
 from fieldlens.weed_maps.vegetation import DEFAULT_METHOD, METHODS
 from fieldlens.weed_maps.weed_map import CROP, SOIL, UNKNOWN, Segmentation, WeedMap, find_weeds
@@ -153,6 +153,10 @@ class WeedMapper:
         mask, whole_weeds = vegetation + (vegetation & spared), as_boxes([])
         is_large = components.areas >= max(1, min_area)
         foliage = Foliage(image, vegetation, spared, boxes) if len(boxes) else None
+        if crops.doubt == OTHER_CROP:  # what is in the boxes is not the crop either
+            return Segmentation(
+                vegetation * UNKNOWN, crops.found, min_area, whole_weeds, OTHER_CROP
+            )
         if crops.doubt:
             components.fill(mask, is_large, UNKNOWN)
         elif crops.side:

@@ -18,10 +18,10 @@ _RIM = 0.25
 """So near the edge, too little of a plant may show to judge it."""
 _HIDDEN_REACH = 0.7
 """A plant that is mostly out of view has leaves this far in, whose stalks may not show."""
-_LEAF_WIDTH, _PLANT_WIDTH = 0.07, 0.3
+_LEAF_WIDTH, _PLANT_WIDTH = 0.1, 0.3
 """Of the square that fits into a broad leaf, and into a whole plant of such leaves."""
 
-_LIKE_PLANT, _LIKE_MAT = 0.5, 0.8
+_LIKE_PLANT, _LIKE_MAT = 0.6, 0.8
 """The likeness from which a component is spared. Much of any green mat has the crop's colours."""
 _LEAST_REMAINDER = 0.25
 """A mat of which less than this is left to weed is more likely the crop itself."""

@@ -61,13 +61,15 @@ function boxRows(here, all, classes, confidence) {
 }
 
 function weedRows(here, all) {
-  const sum = (value) => all.reduce((total, answer) => total + value(answer), 0);
-  const cover = (key) => [percent(here?.[key]), percent(sum((answer) => answer[key]) / all.length)];
+  const sum = (answers, value) => answers.reduce((total, answer) => total + value(answer), 0);
+  const mean = (answers, key) => percent(sum(answers, (answer) => answer[key]) / answers.length);
+  const cover = (key) => [percent(here?.[key]), mean(all, key)];
+  const weeded = all.filter((answer) => !(answer.unknown_reason in DOUBTS));
   return [
-    [[swatch("#ff28c8"), say("weedCover")], ...cover("weed_cover")],
+    [[swatch("#ff28c8"), say("weedCover")], here && headline(here), mean(weeded, "weed_cover")],
     [[swatch("#006eff"), say("cropCover")], ...cover("crop_cover")],
     [[swatch("#ff5a00"), say("unknownCover")], ...cover("unknown_cover")],
-    [[say("targets")], here?.weeds.length, sum((answer) => answer.weeds.length)],
+    [[say("targets")], here?.weeds.length, sum(all, (answer) => answer.weeds.length)],
   ];
 }
 
