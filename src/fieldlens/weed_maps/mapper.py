@@ -144,6 +144,9 @@ class WeedMapper:
         min_area = self._min_area
         if min_area is None:
             min_area = speck or SPECK_SHARE * vegetation.size
+        if crops.doubt == OTHER_CROP:  # what is in the boxes is not the crop either
+            mask = vegetation * UNKNOWN
+            return Segmentation(mask, crops.found, min_area, as_boxes([]), OTHER_CROP)
         spared = boxes_alone(vegetation, boxes, self._margin)
         if not self._is_careful:
             mask = vegetation + (vegetation & spared)  # weed is 1, and crop 2
@@ -153,10 +156,6 @@ class WeedMapper:
         mask, whole_weeds = vegetation + (vegetation & spared), as_boxes([])
         is_large = components.areas >= max(1, min_area)
         foliage = Foliage(image, vegetation, spared, boxes) if len(boxes) else None
-        if crops.doubt == OTHER_CROP:  # what is in the boxes is not the crop either
-            return Segmentation(
-                vegetation * UNKNOWN, crops.found, min_area, whole_weeds, OTHER_CROP
-            )
         if crops.doubt:
             components.fill(mask, is_large, UNKNOWN)
         elif crops.side:
