@@ -1,4 +1,6 @@
-PYTHON ?= python3
+# Python 3.15 has no builds of ONNX Runtime or Ray yet.
+VERSION := $(shell cat .python-version)
+PYTHON ?= $(if $(shell command -v python$(VERSION)),python$(VERSION),python3)
 SCRIPTS := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
 BIN := .venv/$(SCRIPTS)
 PIP := $(BIN)/python -m pip --quiet
@@ -7,7 +9,7 @@ PIP := $(BIN)/python -m pip --quiet
 DEVICE ?= $(if $(filter Darwin,$(shell uname)),mps,cuda)
 # For test-versions. uv finds each Python, or downloads it.
 OLDEST_PYTHON ?= 3.10
-NEWEST_PYTHON ?= 3.14
+NEWEST_PYTHON ?= $(VERSION)
 ENVS ?= .venv
 PYTEST_ARGS ?= --numprocesses=2
 UV := $(ENVS)/uv/$(SCRIPTS)/uv

@@ -34,6 +34,8 @@ SETTINGS = {
     "patience": 1,
     "variety_at": 0,
     "backbone_rate": 1,
+    "blur": 0,
+    "calibrate": False,
     "int8": False,
 }
 

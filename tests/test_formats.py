@@ -233,7 +233,7 @@ def test_a_detectors_results_are_not_taken_for_labels(tmp_path):
         ({"x.json": coco(), "y.json": coco("gone.jpg")}, ["missing image"]),
         ({"x.json": coco(bbox=[20, 15, 200, 20])}, ["past the edge"]),
         (
-            {"a.json": labelme(), "b.jpg": None, "b.json": labelme([[1, 1]], "point")},
+            {"a.json": labelme(), "b.jpg": None, "b.json": labelme([[1, 1], [9, 9]], "line")},
             ["not a box", "unlabelled"],
         ),
         (

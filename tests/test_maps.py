@@ -395,3 +395,21 @@ def test_a_camera_with_no_fix_is_put_nowhere(tmp_path, changes):
 )
 def test_capture_times(tmp_path, exif, expected):
     assert capture_time(tagged(tmp_path / "a.jpg", exif=exif)) == expected
+
+
+def test_a_mosaic_is_estimated_by_patches_that_hold_data(perfect, tmp_path):
+    image = np.full((*SIZE[::-1], 4), (*SOIL, 255), np.uint8)
+    field = np.ascontiguousarray(image[:, :1000, :3])
+    places, _ = scatter(field, 150)
+    image[:, :1000, :3], image[:, 1024:, 3] = field, 0
+    path = write_mosaic(tmp_path / "field.tif", image, alpha="yes")
+
+    def count_in(_, window):
+        assert window[0] < 1024
+        return int(((places >= window[:2]) & (places < window[2:])).all(axis=1).sum())
+
+    result = fieldlens.estimate(path, perfect, checker=count_in, patches=10)
+    assert (result.patches, result.detected) == (16, 150)
+    assert result.low <= 150 <= result.high < 160
+    fieldlens.estimate(path, perfect, tmp_path / "out", patches=10)
+    assert len(list((tmp_path / "out/patches").iterdir())) == 10

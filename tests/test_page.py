@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from builders import orientation, read_csv, write
 from PIL import Image
+from scenery import texture
 
 import fieldlens
 from fieldlens.datasets import read_dataset
@@ -119,13 +120,24 @@ def test_count_correct_download_and_train(visit, model, photos, tmp_path):
     assert fieldlens.train(labels, tmp_path / "run", steps=2, settings=changes).is_finished
 
 
+def test_an_unfamiliar_photo_is_marked(visit, tmp_path):
+    Image.fromarray(texture((320, 256))).save(wall := tmp_path / "wall.png")
+    page = visit()
+    page.set_input_files("#files", wall)
+    expect(page.locator("#unfamiliar")).to_be_visible()
+    expect(page.locator("#photos b")).to_contain_text("?")
+
+
 def test_the_slider_asks_nothing_and_a_model_keeps_its_corrections(visit, model, photos, tmp_path):
     page = visit()
     page.set_input_files("#files", photos[0])
     expect(page.locator("#total")).to_have_text(str(len(model(photos[0]))))
-    for confidence in (0.02, 0.95):
+    for confidence in (0.1, 0.95):
         page.fill("#confidence", str(confidence))
         expect(page.locator("#viewer rect")).to_have_count(len(model(photos[0], conf=confidence)))
+    page.click("#automatic")
+    expect(page.locator("#viewer rect")).to_have_count(len(model(photos[0])))
+    expect(page.locator("#unfamiliar")).to_be_hidden()
     assert sum("api/detect" in url for url in page.asked) == 1
     page.click("#add")
     page.mouse.click(*on_screen(page, 100, 100))

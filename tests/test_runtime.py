@@ -38,7 +38,7 @@ def test_paths_images_and_frames_give_the_same(model, photo):
     found = model(photo)
     assert len(found) > 0
     assert (found.xyxy.dtype, model.names) == (np.float32, ["apple", "pear"])
-    assert found.scores.min() >= model.threshold
+    assert len(found) == round(model(photo, conf=0.1).scores.sum())
     pixels = PhotoFile(photo).pixels()
     for other in (model(str(photo)), model(Image.fromarray(pixels)), model(pixels)):
         assert np.array_equal(other.xyxy, found.xyxy)
@@ -76,14 +76,11 @@ def test_the_model_file_alone_is_a_whole_model(run, model, photo, tmp_path):
     assert np.array_equal(alone(photo).xyxy, model(photo).xyxy)
 
 
-def test_a_wider_view_is_tiled_at_the_same_pixels(run, caplog):
+def test_a_wider_view_is_tiled_at_the_same_pixels(run):
     image, boxes, _ = draw_scene((2200, 1300), np.random.default_rng(2))
-    predictor = Predictor(run)
-    found = predictor(image)
+    found = Predictor(run)(image)
     assert share_found(found, boxes) > 0.85
     assert len(found) == pytest.approx(len(boxes), rel=0.1)
-    predictor(image[::-1])
-    assert caplog.text.count("using scale") == 1
 
 
 def test_a_sharper_camera_is_shrunk_to_the_same_frame(run):
@@ -93,13 +90,6 @@ def test_a_sharper_camera_is_shrunk_to_the_same_frame(run):
     assert len(found) <= len(boxes) + 1
 
 
-def test_an_empty_photo_does_not_settle_the_scale(run):
-    image, boxes, _ = draw_scene((1300, 1000), np.random.default_rng(4))
-    predictor = Predictor(run)
-    assert len(predictor(np.full_like(image, 90))) == 0
-    assert share_found(predictor(image), boxes) > 0.85
-
-
 def test_a_model_keeps_no_scale_from_an_earlier_photo(model):
     wide = draw_scene((1280, 1024), np.random.default_rng(4))[0]
     close_up = cv2.resize(wide[:256, :320], (1280, 1024))
@@ -107,18 +97,17 @@ def test_a_model_keeps_no_scale_from_an_earlier_photo(model):
     assert scales[0] == scales[2] > 2 * scales[1]
 
 
-def test_photos_of_one_plant_each_settle_the_scale_together():
-    probe, settled = ScaleProbe([0.25, 0.5, 1], object_size=40), []
+def test_frames_of_one_plant_each_settle_the_scale_together():
+    probe = ScaleProbe([0.25, 0.5, 1], object_size=40)
     for _ in range(3):
-        probe.add(lambda scale: detections([0, 0, 80 * scale, 80 * scale]))
-        settled.append(probe.is_settled)
-    assert (settled, probe.best) == ([False, False, True], 0.5)
+        probe.add(lambda scale: detections([0, 0, 80, 80]))
+    assert (probe.objects, probe.best) == (3, 0.5)
 
 
 def test_many_doubtful_boxes_do_not_outvote_a_few_sure_ones():
     def detect_at(scale):
         count, score = (30, 0.65) if scale == 1 else (4, 0.9)
-        return detections([[0, 0, 40, 40]] * count, [score] * count)
+        return detections([[0, 0, 40 / scale, 40 / scale]] * count, [score] * count)
 
     probe = ScaleProbe([0.125, 1], object_size=40)
     probe.add(detect_at)
@@ -140,7 +129,7 @@ def test_giants_come_from_the_zoomed_out_view_and_small_objects_once(model):
         return boxes, np.ones((len(boxes), 1), np.float32)
 
     sizes = replace(model.info.sizes, scale=1, long_side_range=(2000, 2000), reach=320, zoom_out=4)
-    info = replace(model.info, sizes=replace(sizes, fills_frame=False))
+    info = replace(model.info, sizes=replace(sizes, fills_frame=False, smallest=None))
     image = np.zeros((1600, 2000, 3), np.uint8)
     image[200:1400, 100:1300] = image[40:80, 1600:1640] = image[1000:1280, 1500:1780] = 255
     found = Model(sees_only_small_whole_squares, info, "test")(image)

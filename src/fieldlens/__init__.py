@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from fieldlens.inspection import check
     from fieldlens.jobs.count import count
     from fieldlens.jobs.detect import detect
+    from fieldlens.jobs.estimate import estimate
     from fieldlens.jobs.weeds import weeds
     from fieldlens.research import ablate, explain
     from fieldlens.runtime import Model, load
@@ -43,6 +44,7 @@ __all__ = [
     "count",
     "demo",
     "detect",
+    "estimate",
     "evaluate",
     "evaluate_weeds",
     "explain",
@@ -75,6 +77,7 @@ _HOMES = {
     "count": "jobs.count",
     "demo": "showcase",
     "detect": "jobs.detect",
+    "estimate": "jobs.estimate",
     "evaluate": "evaluation",
     "evaluate_weeds": "evaluation.weed_scores",
     "explain": "research",

@@ -5,6 +5,7 @@ import numpy as np
 
 from fieldlens.augment.scene import Scene
 from fieldlens.core.arrays import Pixels
+from fieldlens.core.images import resize, size_of
 from fieldlens.zoo import Augmentation
 
 _LIKE_COLOURS = 30
@@ -48,6 +49,12 @@ def recolour(scene: Scene, rng: np.random.Generator) -> Scene:
         spot = image[y1:y2, x1:x2]
         spot[:] = spot + opacity[..., None] * ((light * wanted).clip(0, 255) - spot)
     return scene.showing(image)
+
+
+def blur(image: Pixels, factor: float) -> Pixels:
+    """As a photo of fewer pixels looks once it is enlarged."""
+    width, height = size_of(image)
+    return resize(resize(image, (round(width / factor), round(height / factor))), (width, height))
 
 
 def add_noise(image: Pixels, deviation: float, rng: np.random.Generator) -> Pixels:

@@ -65,7 +65,12 @@ def write_augmented(
     layout = find_layout(data)
     layout.keep_out(Path(out))
     with new_folder(out, "augment") as folder:
-        prepared = prepare_data(layout, spec.sampling.size, adapts=spec.sampling.auto_scale)
+        prepared = prepare_data(
+            layout,
+            spec.sampling.size,
+            adapts=spec.sampling.auto_scale,
+            centres=spec.sampling.centres,
+        )
         augmentation = fit_symmetry(spec.augmentation, prepared)
         side = spec.sampling.crop or choose_crop(prepared.sizes)
         count = count or len(prepared.train)

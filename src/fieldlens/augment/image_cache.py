@@ -1,6 +1,7 @@
 """Training images, decoded at the working scale and kept while memory allows."""
 
 import logging
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -8,10 +9,10 @@ import numpy as np
 
 from fieldlens.augment.scene import Scene
 from fieldlens.core.arrays import Boxes, Pixels
-from fieldlens.core.boxes import rescale
+from fieldlens.core.boxes import area, as_boxes, hull, rescale
 from fieldlens.core.enhancement import enhance
 from fieldlens.core.errors import InputError
-from fieldlens.core.images import PhotoFile
+from fieldlens.core.images import PhotoFile, size_of
 from fieldlens.core.views import PAD_VALUE, Sizes
 from fieldlens.datasets import Sample
 
@@ -24,7 +25,7 @@ class ImageCache:
     def __init__(self, samples: Sequence[Sample], sizes: Sizes, is_enhanced: bool = False) -> None:
         self._samples, self._is_enhanced = samples, is_enhanced
         self._sizes = [sizes.working_size(sample.size) for sample in samples]
-        self.areas = np.prod(self._sizes, axis=1)
+        self.areas = np.prod(self._sizes, axis=1) * [_labelled_share(s) for s in samples]
         fits = 3 * self.areas.sum() <= MEMORY_BYTES
         self.capacity = len(samples) if fits else max(1, int(MEMORY_BYTES / 3 / self.areas.max()))
         self._decode = lru_cache(self.capacity)(self._read)
@@ -55,7 +56,25 @@ class ImageCache:
         objects = sample.objects.with_boxes(rescale(sample.objects.xyxy, sample.size, size))
         if objects.is_crowd.any():
             image = _hiding(image, objects.xyxy[objects.is_crowd], objects.without_crowds().xyxy)
-        return Scene(image, objects.without_crowds())
+        scene = Scene(image, objects.without_crowds())
+        if sample.regions is None:
+            return scene
+        return _within(scene, rescale(sample.regions, sample.size, size))
+
+
+def _labelled_share(sample: Sample) -> float:
+    if sample.regions is None:
+        return 1.0
+    return max(0.01, float(area(hull(sample.regions))[0]) / math.prod(sample.size))
+
+
+def _within(scene: Scene, regions: Boxes) -> Scene:
+    """The labelled regions alone, so that what nobody looked at is not learnt as background."""
+    shown = np.vstack([regions, scene.objects.xyxy])
+    everything = as_boxes([0, 0, *size_of(scene.image)])
+    x1, y1, x2, y2 = (hull(shown)[0] + [-1, -1, 1, 1]).clip(0).astype(int)
+    image = _hiding(scene.image, everything, shown)[y1:y2, x1:x2].copy()
+    return Scene(image, scene.objects.with_boxes(scene.objects.xyxy - [x1, y1, x1, y1]))
 
 
 def _hiding(image: Pixels, crowds: Boxes, objects: Boxes) -> Pixels:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fieldlens.augment.colour import add_noise, jitter_colour, jitter_hsv, recolour
+from fieldlens.augment.colour import add_noise, blur, jitter_colour, jitter_hsv, recolour
 from fieldlens.augment.composites import copy_paste, mixup, mosaic, occlude
 from fieldlens.augment.geometry import random_patch
 from fieldlens.augment.scene import Scene
@@ -17,6 +17,7 @@ from fieldlens.zoo import Augmentation
 
 _WEATHER_STRENGTHS = 0.35, 1.0
 _NOISE_DEVIATIONS = 3, 15
+_BLUR_FACTORS = 1.5, 2.5
 _MOST_MIXUP, _MIXUP_ENDS_AT = 0.4, 0.9
 
 
@@ -44,6 +45,9 @@ class Pipeline:
             patch = recolour(patch, rng)
         image = jitter_colour(patch.image, spec.colour, rng) if spec.colour else patch.image
         image = jitter_hsv(image, spec, rng)
+        if spec.blur and self._happens(spec.blur):
+            detail = min(1, self.sizes.scale) / self.sizes.scale  # an enlarged photo has less
+            image = blur(image, rng.uniform(*_BLUR_FACTORS) / detail)
         if self._happens(spec.noise):
             image = add_noise(image, rng.uniform(*_NOISE_DEVIATIONS), rng)
         return patch.showing(image)
@@ -65,7 +69,7 @@ class Pipeline:
         if len(scene.objects) and self._happens(self.spec.on_object):
             box = scene.objects.xyxy[[self.rng.integers(len(scene.objects))]]
             near = box.reshape(2, 2).mean(axis=0)
-            is_zoomed_out = sides(box).max() > self.sizes.reach
+            is_zoomed_out = bool(sides(box).max() > self.sizes.reach)
         else:
             is_zoomed_out = self._happens(0.25)  # that view has background to learn as well
         if is_zoomed_out:

@@ -79,6 +79,7 @@ def train(
 ) -> None:
     """Train a detector on labelled photos."""
     from fieldlens.datasets.duplicates import leak_warning
+    from fieldlens.evaluation.counting import Trust
 
     with options.resumable("add --resume to the same command"):
         run = fieldlens.train(
@@ -106,10 +107,14 @@ def train(
     scores = run.scores
     if caveat := leak_warning(scores.get("leaking_images", 0), scores["images"]):
         print(caveat)
+    by = " (by centres)" if scores.get("match") == "centre" else ""
     print(
-        f"validation: AP50 {scores['ap50']:.3f}, AP50-95 {scores['ap50_95']:.3f}, "
-        f"threshold {scores['threshold']:.2f}\nmodel:  {run.model_file}\nreport: {run.report}"
+        f"validation: AP50 {scores['ap50']:.3f}, AP50-95 {scores['ap50_95']:.3f}{by}, "
+        f"threshold {scores['threshold']:.2f}"
     )
+    if "trust" in scores:
+        print(f"counts: {Trust(**scores['trust'])}")
+    print(f"model:  {run.model_file}\nreport: {run.report}")
 
 
 @app.command("eval")
@@ -121,6 +126,9 @@ def evaluate(
     split: Annotated[str | None, Option(help="By default test, else val, else all.")] = None,
     conf: options.Conf = None,
     scale: options.Scale = None,
+    match: Annotated[
+        str | None, Option(help="iou, or centre, which is the default for points.")
+    ] = None,
     weather: Annotated[
         list[str] | None, Option(help="Also score under rain, fog, glare, dusk or all; repeatable.")
     ] = None,
@@ -156,6 +164,7 @@ def evaluate(
         scale=scale,
         weather=weather or (),
         strengths=strength or (),
+        match=match,
     )
     if as_json:
         print(json.dumps(result.as_json()))

@@ -72,10 +72,15 @@ def detect(
             cluster=cluster,
         )
     skipped = f" ({len(batch.unreadable)} more could not be read)" if batch.unreadable else ""
-    print(
-        f"images:  {batch.images}{skipped}\nfound:   {_listed(batch.counts)}\nresults: {batch.out}",
-        file=sys.stderr if jsonl else sys.stdout,
-    )
+    lines = [f"images:  {batch.images}{skipped}", f"found:   {_listed(batch.counts)}"]
+    if batch.unfamiliar is None:
+        lines.append("doubt:   this model's file cannot tell which photos are unfamiliar")
+    elif batch.unfamiliar:
+        lines.append(
+            f"doubt:   {len(batch.unfamiliar)} unfamiliar, such as {batch.unfamiliar[0]}: unlike "
+            f"the training photos, so check their boxes (photos.csv)"
+        )
+    print(*lines, f"results: {batch.out}", sep="\n", file=sys.stderr if jsonl else sys.stdout)
     raise typer.Exit(1 if batch.unreadable else 0)
 
 
@@ -118,6 +123,40 @@ def count(
         print(f"frames:  {result.frames}{gaps}\ncounted: {_listed(result.classes)}")
         print(f"total:   {result.total}" + (f"\nresults: {out}" if out else ""))
     raise typer.Exit(0 if result.complete else 1)
+
+
+@app.command()
+def estimate(
+    sources: Annotated[list[str], Argument(help="Photos, GeoTIFFs, or folders of them.")],
+    out: Annotated[Path, Option(help="The folder for the patches and the sheet to fill in.")],
+    model: options.Model = None,
+    patches: Annotated[int, Option(help="How many to check; raise it later for more.")] = 40,
+    seed: Annotated[int, Option(help="Seeds which are drawn.")] = 0,
+    precision: Annotated[float, Option(help="The wanted range, as a share of the total.")] = 0.1,
+    only: Annotated[str | None, Option("--class", help="Count this class alone.")] = None,
+    harvest: Annotated[Path | None, Option(help="A CSV of tree,harvested, for yield.")] = None,
+    scale: options.Scale = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Total the objects with a 95% range, from your own counts of a few patches."""
+    from fieldlens.cli.totals import print_estimate
+
+    with options.resumable(_AGAIN), _stoppable():
+        result = fieldlens.estimate(
+            sources,
+            model,
+            out,
+            patches=patches,
+            seed=seed,
+            precision=precision,
+            only=only,
+            harvest=harvest,
+            scale=scale,
+        )
+    if as_json:
+        print(json.dumps(result.as_json()))
+    else:
+        print_estimate(result, precision)
 
 
 @app.command()

@@ -19,6 +19,8 @@ def print_evaluation(evaluation: Evaluation) -> None:
         f"{len(scores.outcomes)} images ({evaluation.split}{left_out}), "
         f"threshold {scores.threshold:.2f}, {evaluation.engine}"
     )
+    if scores.match == "centre":
+        print("boxes are matched to labels by their centres")
     if scores.caveat:
         print(scores.caveat)
     print_table(

@@ -19,6 +19,17 @@ def centres(boxes: Boxes) -> Floats:
     return (boxes[:, :2] + boxes[:, 2:]) / 2
 
 
+def around(points: Floats, extents: ArrayLike) -> Boxes:
+    """Boxes with these centres, and these widths and heights."""
+    half = np.divide(extents, 2)
+    return as_boxes(np.hstack([points - half, points + half]))
+
+
+def hull(boxes: Boxes) -> Boxes:
+    """The one box that holds them all."""
+    return as_boxes([*boxes[:, :2].min(axis=0), *boxes[:, 2:].max(axis=0)])
+
+
 def has_centre_in(boxes: Boxes, window: ArrayLike, slack: float = 0) -> Flags:
     """Windows that share an edge share no box, unless `slack` widens them."""
     (low, high), points = np.reshape(window, (2, 2)), centres(boxes)

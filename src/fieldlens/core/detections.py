@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from fieldlens.core.arrays import Boxes, Flags, Floats, Indices, Pixels
 from fieldlens.core.boxes import as_boxes
 
-DIFFICULT, CROWD = 1, 2
+DIFFICULT, CROWD, POINT = 1, 2, 4
 """Bits of `Detections.flags`."""
 
 
@@ -41,6 +41,11 @@ class Detections:
     def is_crowd(self) -> Flags:
         """Labels that are not one object, but a region of any number."""
         return self._has(CROWD)
+
+    @property
+    def is_point(self) -> Flags:
+        """Labels of which only the centre is known. Their boxes have a guessed size."""
+        return self._has(POINT)
 
     def with_boxes(self, xyxy: Boxes) -> "Detections":
         return replace(self, xyxy=as_boxes(xyxy))

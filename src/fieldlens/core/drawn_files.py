@@ -8,7 +8,7 @@ from pathlib import Path
 from fieldlens.core.manifest import Manifest
 from fieldlens.core.manifest_migration import unlisted_files
 
-_COMMANDS = "detect", "weeds", "count", "explain"
+_COMMANDS = "detect", "weeds", "count", "explain", "estimate"
 _SUFFIXES = ".jpg", ".png", ".tif", ".mp4"
 
 

@@ -59,7 +59,8 @@ class PhotoFile:
 
     def __init__(self, path: PathLike, content: bytes | None = None) -> None:
         self.path, self._content = Path(path), content
-        self._decoded: dict[int, Pixels] = {}
+        self._decoded: Pixels | None = None
+        self._reduction = 1
         with self._opened() as image:
             self.format, self._is_jpeg = image.format, image.format in ("JPEG", "MPO")
             self._tag_groups = set(Image.Image.getexif(image))
@@ -81,10 +82,11 @@ class PhotoFile:
         size = size or self.size
         spare = max(1.0, min(self.size[0] / size[0], self.size[1] / size[1]) * 1.01)
         reduction = next(f for f in REDUCTIONS if f <= spare) if self._is_jpeg else 1
-        if reduction not in self._decoded:  # kept, because a photo is often detected, then drawn
-            decoded = self._decode_jpeg(reduction) if self._is_jpeg else self._decode_other()
-            self._decoded = {reduction: decoded}
-        return resize(self._decoded[reduction], size)
+        # Kept, because a photo is often detected at several scales, and then drawn.
+        if self._decoded is None or reduction < self._reduction:
+            self._decoded = self._decode_jpeg(reduction) if self._is_jpeg else self._decode_other()
+            self._reduction = reduction
+        return resize(self._decoded, size)
 
     def content(self) -> bytes:
         return self.path.read_bytes() if self._content is None else self._content

@@ -5,12 +5,12 @@ libjpeg decodes past damage with only a warning, which neither OpenCV nor Pillow
 
 import math
 import re
-import sys
 from contextlib import suppress
 from functools import partial
 
 import cv2
 import numpy as np
+import simplejpeg
 
 from fieldlens.core.arrays import Pixels, Size
 from fieldlens.core.errors import is_out_of_memory
@@ -30,10 +30,6 @@ _MOST_STRAY_BYTES = 16
 
 def decode_jpeg(content: bytes, size: Size, reduction: int) -> Pixels:
     """The stored picture as RGB, at about `size / reduction`. `ValueError` if it is damaged."""
-    if sys.version_info >= (3, 15):  # which simplejpeg has no wheels for
-        return _decode_unchecked(content, reduction)
-    import simplejpeg
-
     width, height = (math.ceil(side / reduction) for side in size)
     decode = partial(simplejpeg.decode_jpeg, min_height=height, min_width=width)
     with suppress(ValueError):
@@ -50,14 +46,12 @@ def decode_jpeg(content: bytes, size: Size, reduction: int) -> Pixels:
     if surplus and int(surplus[1]) <= _MOST_STRAY_BYTES:
         return decode(content, strict=False)
     if "subsampling" in warning:  # a valid but rare one, which TurboJPEG has no name for
-        return _decode_unchecked(content, 1)
+        return _decode_unchecked(content)
     raise ValueError(_DAMAGED)
 
 
-def _decode_unchecked(content: bytes, reduction: int) -> Pixels:
+def _decode_unchecked(content: bytes) -> Pixels:
     flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
-    if reduction > 1:  # the flag only reduces, since colour is a flag of its own
-        flags |= getattr(cv2, f"IMREAD_REDUCED_GRAYSCALE_{reduction}")
     pixels = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
     if pixels is None:
         raise ValueError(_DAMAGED)

@@ -37,7 +37,9 @@ class Sizes:
     adapts: bool = True
     """A photo of an unfamiliar size is probed for its scale."""
     any_distance: bool = False
-    """Every photo is probed for itself: the model is for anyone's camera, held anywhere."""
+    """Every photo is probed: the model is for anyone's camera, held anywhere."""
+    smallest: float | None = None
+    """Hardly any object was shorter, in working pixels. Shorter ones call for a finer view."""
 
     @staticmethod
     def fixed(side: int) -> "Sizes":

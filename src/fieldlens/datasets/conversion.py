@@ -69,7 +69,7 @@ def split(
     with new_folder(out, "split") as folder:
         dataset = resplit(read_dataset(layout), shares, seed)
         own = dataset.formats[0] if dataset.formats[0] in LABEL_FORMATS else "coco"
-        return _write_trainable(dataset, to or own, folder)
+        return _write_trainable(dataset, to or ("labelme" if dataset.has_points else own), folder)
 
 
 def resplit(dataset: Dataset, shares: dict[str, float], seed: int) -> Dataset:
@@ -170,6 +170,8 @@ def _shares(ratios: str | Sequence[float]) -> dict[str, float]:
 
 
 def _warn_of_losses(dataset: Dataset, label_format: str) -> None:
+    if dataset.has_points and label_format != "labelme":
+        log.warning("points become squares of a guessed size; only labelme keeps them as points")
     crowds = sum(int(sample.objects.is_crowd.sum()) for sample in dataset.samples)
     difficult = sum(int(sample.objects.is_difficult.sum()) for sample in dataset.samples) - crowds
     if label_format == "yolo" and crowds + difficult:

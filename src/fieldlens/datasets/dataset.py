@@ -1,15 +1,17 @@
 """The one type that every label format is read into and written from."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fieldlens.core.arrays import Indices, Size
+from fieldlens.core.arrays import Boxes, Flags, Indices, Size
+from fieldlens.core.boxes import has_centre_in
 from fieldlens.core.detections import Detections
 from fieldlens.core.files import fingerprint
 from fieldlens.datasets.problems import Problem
@@ -27,10 +29,18 @@ class Sample:
     size: Size
     objects: Detections
     split: str = "train"
+    regions: Boxes | None = None
+    """The parts that were labelled, if not the whole image."""
 
     @cached_property
     def fingerprint(self) -> str:
         return fingerprint(self.path)
+
+    def is_labelled_at(self, boxes: Boxes) -> Flags:
+        """Whether each box's centre lies where someone has looked."""
+        if self.regions is None:
+            return np.ones(len(boxes), bool)
+        return np.any([has_centre_in(boxes, region) for region in self.regions], axis=0)
 
     def rows(self) -> Iterator[tuple[list[float], int, bool, bool]]:
         """Each object's box and class id, and whether it is difficult, and a crowd."""
@@ -80,6 +90,21 @@ class Dataset:
         """The same data with `first_names` as its first classes, followed by any others."""
         names = list(dict.fromkeys([*first_names, *self.names]))
         return self._with_classes(names, [names.index(name) for name in self.names])
+
+    def without_classes(self, unused: Collection[int]) -> "Dataset":
+        kept = [number not in unused for number in range(len(self.names))]
+        return self._with_classes(list(compress(self.names, kept)), (np.cumsum(kept) - 1).tolist())
+
+    @property
+    def has_points(self) -> bool:
+        return any(sample.objects.is_point.any() for sample in self.samples)
+
+    def without_points(self) -> "Dataset":
+        """Images and classes that had nothing else go too."""
+        boxed = (s for s in self.samples if not (s.objects and s.objects.is_point.all()))
+        samples = tuple(replace(s, objects=s.objects[~s.objects.is_point]) for s in boxed)
+        gone = count_classes(self.samples).keys() - count_classes(samples).keys()
+        return replace(self, samples=samples).without_classes(gone)
 
     def _with_classes(self, names: Sequence[str], new_ids: Sequence[int]) -> "Dataset":
         samples = tuple(sample.renumbered(np.array(new_ids, np.int64)) for sample in self.samples)

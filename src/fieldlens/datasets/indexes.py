@@ -12,7 +12,7 @@ from fieldlens.core.errors import InputError
 from fieldlens.core.files import shared_depth
 from fieldlens.core.images import IMAGE_SUFFIXES
 from fieldlens.datasets.archives import scratch_folder
-from fieldlens.datasets.formats import coco, cvat, label_studio, labelme, table
+from fieldlens.datasets.formats import cell_counter, coco, cvat, label_studio, labelme, table
 from fieldlens.datasets.formats.documents import head_of, is_blank, read_json
 from fieldlens.datasets.formats.labels import Entry, Index, Labels
 from fieldlens.datasets.paths import (
@@ -33,7 +33,7 @@ _SIGNATURES = {
     ".json": re.compile(
         rb'"(annotations?|annotation_id|images|categories|licenses|shapes|imageData)"'
     ),
-    ".xml": re.compile(rb"<annotations[\s>]"),
+    ".xml": re.compile(rb"<annotations[\s>]|" + cell_counter.ROOT_TAG),
 }
 _NAMED_AS_LABELS = re.compile(r"annotation|label|instances|coco|boxes", re.IGNORECASE)
 _OPENING_BYTES = 1024
@@ -103,7 +103,7 @@ class Indexes:
             return table.read_index(file, is_asked_for=is_asked_for, image=image)
         is_likely = _SIGNATURES[suffix].search(head)
         if is_likely and suffix == ".xml":
-            return cvat.read_index(file)
+            return (cell_counter if cell_counter.ROOT_TAG in head else cvat).read_index(file)
         content = read_json(file) if suffix == ".json" and (is_likely or is_asked_for) else None
         if coco.is_coco(content):
             return coco.read_index(content, file)

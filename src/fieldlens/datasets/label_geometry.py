@@ -24,7 +24,9 @@ def fit(labels: Labels, photo: PhotoFile) -> Labels:
     has_size = not labels.is_normalised and min(labels.size) > 0
     if has_size:
         boxes = _from_size(boxes, labels.size, photo)
-    if len(boxes) and photo.is_turned and not (has_size and photo.size != photo.stored_size):
+    if labels.is_as_stored:
+        boxes = photo.turn_upright(boxes)
+    elif len(boxes) and photo.is_turned and not (has_size and photo.size != photo.stored_size):
         doubts.append(("unsure rotation", "taken as drawn on the upright picture"))
 
     if len(boxes) and (boxes.min() < 0 or (boxes > frame).any()):
@@ -43,9 +45,10 @@ def difference(first: Labels, second: Labels, *, by_name: bool) -> str | None:
     """How two fitted labellings of one image differ, in a few words; None if they agree."""
     ours, theirs = first.objects, second.objects
     slack = _ROUNDING_PIXELS + _ROUNDING_SHARE * max(first.size)
-    # A format with no flags may have been written without the crowds, or the difficult objects.
+    # A format with no flags may have been written without points, crowds or difficult objects.
     for our_part, their_part in (
         (np.ones(len(ours), bool), np.ones(len(theirs), bool)),
+        (~ours.is_point, ~theirs.is_point),
         (~ours.is_crowd, ~theirs.is_crowd),
         (~ours.is_difficult, ~theirs.is_difficult),
     ):

@@ -55,6 +55,7 @@ def choose_sizes(samples: Sequence[Sample], long_side: int | None = None) -> Siz
         object_size=float(scale * np.median(object_sizes)),
         reach=int(np.clip(math.ceil(longest / 32) * 32, 64, _MAX_PATCH)),
         zoom_out=float(max(2, 1.25 * longest / _MAX_PATCH)) if longest > _MAX_PATCH else 1.0,
+        smallest=round(float(scale * np.percentile(box_sides.max(axis=1), 5)), 1),
     )
 
 

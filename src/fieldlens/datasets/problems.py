@@ -20,7 +20,7 @@ FAULTS = {
 }
 DOUBTS = {
     "taken as empty": "images with no label file are taken as empty",
-    "not a box": "shapes that enclose nothing, such as points and lines, are left out",
+    "not a box": "shapes that mark no object, such as lines and keypoints, are left out",
     "several annotations": "images labelled more than once have their latest labels read",
     "listed twice": "images listed in two splits are kept in one",
     "past the edge": "boxes that reach well past the image are cut to it",

@@ -10,6 +10,7 @@ from fieldlens.core.detections import Detections
 from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike
 from fieldlens.core.images import PhotoFile
+from fieldlens.datasets.centres import with_boxes_for_points
 from fieldlens.datasets.class_names import (
     ClassList,
     name_sources,
@@ -63,6 +64,7 @@ def read_what_can_be(layout: Layout, splits: Collection[str] = SPLITS) -> Datase
         own = labels.objects
         objects = Detections(own.xyxy, own.scores, new_ids[own.class_ids], flags=own.flags)
         samples.append(Sample(pair.image, layout.name_of(pair.image), labels.size, objects, split))
+    samples = with_boxes_for_points(samples)
     formats = Counter(labels.format for labels in used if labels.format)
     commonest = tuple(name for name, _ in formats.most_common())
     return Dataset(names, tuple(samples), tuple(dict.fromkeys(problems)), commonest)
@@ -74,7 +76,7 @@ def _why_empty(dataset: Dataset, splits: Collection[str]) -> str:
     cause = "".join(f" ({p.kind}: {p.message})" for p in dataset.problems[:1])
     return (
         f"no readable image of {' or '.join(splits)} has YOLO, VOC, COCO, "
-        f"LabelMe, CVAT, Label Studio or CSV labels{cause}"
+        f"LabelMe, CVAT, Label Studio, Cell Counter or CSV labels{cause}"
     )
 
 
@@ -119,7 +121,9 @@ def _read(pair: Pair, problems: list[Problem]) -> Labels | None:
     first, *others = [labels for labels in versions if not labels.has_no_box] or versions[:1]
     problems += [Problem(kind, str(pair.image), detail) for kind, detail in first.doubts]
     if first.has_no_box:
-        problems.append(Problem("unlabelled", str(pair.image), "none of its shapes is a box"))
+        problems.append(
+            Problem("unlabelled", str(pair.image), "none of its shapes is a box or a point")
+        )
         return None
     for other in others:
         # With no list of classes, YOLO's numbers cannot be compared with names.

@@ -38,7 +38,7 @@ def stratified_split(
     counts = _counts(samples, groups)
     totals, wanted = counts.sum(axis=0), np.divide(shares, sum(shares))
     portions = counts / np.maximum(totals, 1)
-    portions[:, 0] *= max(1, (totals[1:] > 0).sum()) ** 0.5  # images weigh as all classes do
+    portions[:, 0] *= max(1, np.count_nonzero(totals[1:])) ** 0.5  # images weigh as all classes do
     # Large groups and rare classes go first, while there is still room to even them out.
     jitter = np.random.default_rng(seed).lognormal(0, 0.5, len(groups))
     order = sorted(np.argsort(-portions.max(axis=1) * jitter).tolist(), key=lambda g: g not in kept)
@@ -95,7 +95,7 @@ def require_spare_image(samples: Sequence[Sample]) -> None:
     """Refuse unless some image with objects can be held out, and every class still be learnt."""
     classes = [np.unique(sample.objects.class_ids) for sample in samples if len(sample.objects)]
     if len(classes) < 2:
-        raise InputError("training needs objects in at least two different images")
+        raise InputError("training needs objects in at least two different images, or 20 in one")
     images_with = np.bincount(np.concatenate(classes))
     if not any((images_with[own] > 1).all() for own in classes):
         raise InputError(

@@ -14,12 +14,14 @@ from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike
 from fieldlens.core.images import PhotoFile
 from fieldlens.core.views import Sizes
+from fieldlens.datasets.centres import loose_classes, with_even_boxes
 from fieldlens.datasets.dataset import Dataset, Sample, count_classes
 from fieldlens.datasets.duplicates import count_leaking, leak_warning
 from fieldlens.datasets.layout import Layout, find_layout
 from fieldlens.datasets.object_sizes import choose_sizes
 from fieldlens.datasets.problems import Problem, report
 from fieldlens.datasets.reader import read_dataset
+from fieldlens.datasets.regions import STRIP, strip_held_out, with_likely_regions, with_regions
 from fieldlens.datasets.splits import hold_out, require_spare_image
 
 log = logging.getLogger(__name__)
@@ -38,6 +40,10 @@ class TrainingData:
     sizes: Sizes
     leaking: int = 0
     """Validation images that share a source with training images."""
+
+    @property
+    def has_points(self) -> bool:
+        return any(sample.objects.is_point.any() for sample in self.train + self.val)
 
     def digest(self) -> str:
         return digest_of(self.train + self.val, self.names)
@@ -71,14 +77,17 @@ def prepare_data(
     *,
     adapts: bool = True,
     held_out: Collection[str] = (),
+    centres: str = "loose",
+    may_cut: bool = False,
 ) -> TrainingData:
     """Read the train and val splits, never test, and hold out validation if there is none.
 
     `size`, `learnt` and `adapts` are those of `assess`. `held_out` names the validation images
     of a run that is resumed, which keeps them whatever would be chosen now.
+    `centres` is the setting of that name. With `may_cut`, a strip of a photo may validate.
     """
     layout = data if isinstance(data, Layout) else find_layout(data)
-    dataset = read_dataset(layout, ("train", "val"))
+    dataset = as_learnt(read_dataset(layout, ("train", "val")), centres)
     try:
         usable = assess(dataset, size, learnt, adapts=adapts)
     except InputError as error:
@@ -90,10 +99,13 @@ def prepare_data(
         )
 
     is_clean = False
-    if held_out:
+    if held_out and not any(name.endswith(STRIP) for name in held_out):
         train, val = _stored_split(dataset, layout, held_out)
     elif usable.val:
         train, val = usable.train, _thinned(usable.val, usable.validation_limit)
+    elif may_cut and (parts := strip_held_out(usable.train)):
+        (train, val), is_clean = parts, True
+        log.info("held out a strip of %s for validation", val[0].path.name)
     else:
         train, val, is_clean = _hold_out(usable, learnt)
     leaking = 0 if is_clean else count_leaking([s.path for s in val], [s.path for s in train])
@@ -103,6 +115,19 @@ def prepare_data(
     long_sides = [max(sample.size) for sample in train + val]
     sizes = replace(usable.sizes, long_side_range=(min(long_sides), max(long_sides)))
     return TrainingData(dataset.names, train, val, sizes, leaking)
+
+
+def as_learnt(dataset: Dataset, centres: str = "loose") -> Dataset:
+    """With the regions that were labelled, and with loose boxes as points."""
+    dataset = with_regions(dataset)
+    if centres == "never":
+        return dataset.without_points() if dataset.has_points else dataset
+    samples = list(dataset.samples)
+    if centres == "loose" and (loose := loose_classes(dataset.split("train"))):
+        names = ", ".join(dataset.names[number] for number in loose)
+        log.info("the boxes of %s are mostly background, so their centres are learnt", names)
+        samples = with_even_boxes(samples, loose)
+    return replace(dataset, samples=tuple(with_likely_regions(samples)))
 
 
 def with_validation(dataset: Dataset) -> Dataset:
@@ -180,7 +205,8 @@ def assess(
     copies = len(given) - len(val)
     if not any(map(_can_be_scored, val)):
         val = []
-        require_spare_image(train)
+        if not strip_held_out(train):
+            require_spare_image(train)
     return Trainable(train, val, copies, sizes, limit)
 
 

@@ -15,9 +15,9 @@ _TABLE = "save it as CSV, with columns such as image, class, xmin, ymin, xmax, y
 _OTHER = "is not in a format that is read; export COCO, VOC or YOLO labels"
 _TEXT_CAUSES = {
     ".json": "is not COCO, LabelMe or Label Studio JSON",
-    ".xml": "is not CVAT XML, nor a VOC file beside its image or in a folder called labels",
+    ".xml": "is not CVAT or Cell Counter XML, nor VOC beside its image or in a labels folder",
     ".txt": "is not a YOLO file beside its image or in a folder called labels",
-    ".csv": "needs columns such as image, class, xmin, ymin, xmax, ymax, and no score",
+    ".csv": "needs columns such as image, class, xmin, ymin, xmax, ymax (or x, y), and no score",
     ".tsv": _TABLE,
     **dict.fromkeys((".jsonl", ".ndjson", ".geojson", ".manifest"), _OTHER),
 }

@@ -16,7 +16,7 @@ from fieldlens.core.output_folder import new_folder, require_absent, write_new_f
 from fieldlens.core.versioned_json import parse_versioned
 from fieldlens.datasets import Dataset, Sample, read_dataset
 from fieldlens.datasets.layout import find_layout
-from fieldlens.deployment.accuracy import accuracy, score_model, shortfall
+from fieldlens.deployment.accuracy import accuracy, after_quantisation, score_model, shortfall
 from fieldlens.deployment.formats import WRITERS
 from fieldlens.deployment.int8 import quantised
 from fieldlens.deployment.latency import synthetic_image
@@ -95,10 +95,10 @@ def _write_checked(
     before, after = score_model(original, scored), score_model(trial, scored)
     if reason := shortfall(before, after):
         raise InputError(f"not exported: {reason}")
-    if int8 and not original.info.is_generic:  # quantisation shifts the scores a little
+    if int8:
         folder = scratch / "new threshold"
         make_folder(folder)
-        written = WRITERS[format](graph, replace(original.info, threshold=after.threshold), folder)
+        written = WRITERS[format](graph, after_quantisation(original.info, before, after), folder)
     return Export(written, trial.engine, len(scored), accuracy(after), accuracy(before))
 
 
@@ -127,12 +127,17 @@ def _split(model: Model, data: PathLike) -> tuple[Sequence[Sample], Sequence[Sam
     validated_on, trained_on = set(model.info.validated_on), set(model.info.trained_on)
     unseen = [sample for sample in dataset.samples if sample.fingerprint not in trained_on]
     scored = (
-        [sample for sample in unseen if sample.fingerprint in validated_on]
+        [sample for sample in dataset.samples if sample.fingerprint in validated_on]
         or [sample for sample in unseen if sample.split == "val"]
         or unseen[::2]
     )[:_SCORED_IMAGES]
     held_out = set(scored)
-    calibration = [sample for sample in dataset.split("train") if sample not in held_out]
+    # A photo that gave a strip to validation is both scored and calibrated on.
+    calibration = [
+        sample
+        for sample in dataset.split("train")
+        if sample not in held_out or sample.fingerprint in trained_on
+    ]
     if all(sample.objects.is_difficult.all() for sample in scored):
         raise InputError(
             f"{data}: needs images that the model has not learnt, with objects of its classes "

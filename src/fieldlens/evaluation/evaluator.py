@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from fieldlens.core.detections import Detections, Detector
 from fieldlens.core.errors import InputError
@@ -16,7 +16,9 @@ from fieldlens.datasets import Dataset, Sample, read_dataset
 from fieldlens.datasets.duplicates import count_leaking
 from fieldlens.datasets.layout import Layout, find_layout
 from fieldlens.datasets.paths import split_named
+from fieldlens.datasets.regions import with_regions
 from fieldlens.evaluation.conditions import Condition, WeatheredPhoto, conditions_for
+from fieldlens.evaluation.matches import Match
 from fieldlens.evaluation.predictions import read_predictions
 from fieldlens.evaluation.scores import HEADLINE, Scores, score
 from fieldlens.runtime import Model
@@ -64,22 +66,26 @@ def evaluate(
     scale: float | None = None,
     weather: Sequence[str] = (),
     strengths: Sequence[float] = (),
+    match: str | None = None,
 ) -> Evaluation:
     """Score a split: by default test, else val, else the whole folder.
 
     Images that the model was trained on are left out, unless `split` is "train". Precision,
-    recall and counts are at `conf`, by default the model's own threshold. Each `weather` is
-    scored as well, at each of `strengths`. `predictions` are COCO results, in place of a model.
+    recall and counts are at `conf`, by default of the boxes that the model gives. Each `weather`
+    is scored as well, at each of `strengths`. `predictions` are COCO results, in place of a model.
+    `match` is "iou" or "centre"; the second is the default for points, and a model of centres.
 
     `model` may be any function from an RGB array to `Detections`. Its attributes `names` and
     `threshold` are used if it has them; with no `names`, it must number classes as the data does.
     """
     check_options(conf, scale)
+    if match not in (None, *get_args(Match)):
+        raise InputError(f"match must be iou or centre, not {match!r}")
     layout = find_layout(data)
     conditions = conditions_for([weather] if isinstance(weather, str) else weather, strengths)
     chosen = choose_split(layout, split)
     if predictions and model is None and not (conditions or scale):
-        return _evaluate_predictions(layout, chosen, Path(predictions), ids, conf)
+        return _evaluate_predictions(layout, chosen, Path(predictions), ids, conf, match)
     if predictions or ids or model is None:
         raise InputError(
             "give --model (with any --weather or --scale), or --predictions (with any --ids)"
@@ -106,8 +112,13 @@ def evaluate(
 
     threshold = Predictor(detector, conf).threshold
 
+    own = detector if isinstance(detector, Model) else None
+    by = _match_for(dataset, match, own)
+    counts = own.counted if own and conf is None else None
+
     def scored(found: dict[Sample, Detections]) -> Scores:
-        return score(list(found), list(found.values()), dataset.names, threshold)
+        boxes = list(found.values())
+        return score(list(found), boxes, dataset.names, threshold, match=by, counts=counts)
 
     found, failures = detect_samples(detector, samples, scale)
     scores = replace(scored(found), leaking=_leaking(list(found), layout, chosen, left_out))
@@ -116,13 +127,25 @@ def evaluate(
     return Evaluation(scores, chosen or "all", engine, left_out, unreadable, under)
 
 
+def _match_for(dataset: Dataset, asked: str | None, model: Model | None = None) -> Match:
+    if asked:
+        return "centre" if asked == "centre" else "iou"
+    return "centre" if dataset.has_points or (model and model.info.finds_centres) else "iou"
+
+
 def _evaluate_predictions(
-    layout: Layout, split: str | None, path: Path, ids: PathLike | None, conf: float | None
+    layout: Layout,
+    split: str | None,
+    path: Path,
+    ids: PathLike | None,
+    conf: float | None,
+    match: str | None,
 ) -> Evaluation:
-    dataset = _read_split(layout, split, set())
+    dataset = with_regions(_read_split(layout, split, set()))
     key = Path(ids) if ids else None
     found = read_predictions(path, key, dataset, _own_coco_file(layout, dataset))
-    scores = score(dataset.samples, found, dataset.names, USUAL_THRESHOLD if conf is None else conf)
+    threshold, by = USUAL_THRESHOLD if conf is None else conf, _match_for(dataset, match)
+    scores = score(dataset.samples, found, dataset.names, threshold, match=by)
     scores = replace(scores, leaking=_leaking(dataset.samples, layout, split))
     return Evaluation(scores, split or "all", path.name, 0, dataset.unreadable)
 
@@ -139,13 +162,15 @@ def detect_samples(
     samples: Sequence[Sample],
     scale: float | None = None,
     condition: Condition | None = None,
+    lowest: float = 0.0,
 ) -> tuple[dict[Sample, Detections], tuple[str, ...]]:
     """Detections down to the lowest scored confidence, and why any image has none."""
     found, failures = {}, []
     images: list[ImageLike] = [
         WeatheredPhoto(s, condition) if condition else s.path for s in samples
     ]
-    predictor = Predictor(detector, SCORE_FLOOR, scale)
+    # A model stops at that floor by itself, before its scores are calibrated.
+    predictor = Predictor(detector, lowest if isinstance(detector, Model) else SCORE_FLOOR, scale)
     results = predictor.map(predictor, images, as_photo)
     with progress_bar("scoring") as advance:
         for done, (sample, result) in enumerate(zip(samples, results, strict=True), 1):
@@ -189,6 +214,8 @@ def _read_split(layout: Layout, split: str | None, validated_on: set[str]) -> Da
 def with_classes_of(detector: Detector, dataset: Dataset, layout: Layout) -> Dataset:
     """Number the data's classes as the detector does, matching them by name."""
     names = list(getattr(detector, "names", ()))
+    if not set(dataset.names) <= set(names):  # a model may have learnt a class called region
+        dataset = with_regions(dataset)
     is_numbered = all(name.isdecimal() for name in dataset.names)
     if isinstance(detector, Model) and detector.info.is_generic:
         return dataset.as_one_class(names[0])

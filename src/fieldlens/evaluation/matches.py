@@ -1,14 +1,17 @@
-"""Which detections are right at IoU 0.5, and which objects were missed."""
+"""Which detections are right, by IoU or by their centres, and which objects were missed."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from fieldlens.core.arrays import Boxes, Flags, Floats, Indices
-from fieldlens.core.boxes import share_inside
+from fieldlens.core.boxes import around, centres, share_inside, sides
 from fieldlens.core.detections import Detections
 from fieldlens.core.neighbours import Pairs, overlapping_pairs
 from fieldlens.datasets import Sample
+
+Match = Literal["iou", "centre"]
 
 MATCH_IOU = 0.5
 UNMATCHED = -1
@@ -41,13 +44,13 @@ class Outcome:
         confident = self.found.scores >= threshold
         return Outcome(self.sample, self.found[confident], self.objects[confident])
 
-    def confusions(self, background: int) -> tuple[Indices, Indices]:
+    def confusions(self, background: int, by: Match) -> tuple[Indices, Indices]:
         """The true and the predicted class of every object and detection."""
         truth, missed = self.sample.objects.class_ids, self.is_missed
         objects = self.objects.copy()
         wrong, free = np.flatnonzero(~self.is_right), np.flatnonzero(missed)
         boxes, labelled = _exact(self.found.xyxy), _exact(self.sample.objects.xyxy)
-        pairs = overlapping_pairs(boxes[wrong], labelled[free], MATCH_IOU)
+        pairs = _close_pairs(boxes[wrong], labelled[free], by)
         neither = np.zeros(len(free), bool)
         rows, columns = assign(by_preference(pairs, is_ignored=neither), is_crowd=neither)
         objects[wrong[rows]], missed[free[columns]] = free[columns], False
@@ -55,14 +58,14 @@ class Outcome:
         return true_classes, np.append(self.found.class_ids, np.full(missed.sum(), background))
 
 
-def candidate_pairs(sample: Sample, found: Detections) -> Pairs:
+def candidate_pairs(sample: Sample, found: Detections, by: Match = "iou") -> Pairs:
     """Each detection (row) with each object (column) of its class that it could have found.
 
     For a crowd, the overlap is the share of the detection that lies in it.
     """
     boxes, truth = _exact(found.xyxy), _exact(sample.objects.xyxy)
     is_crowd = sample.objects.is_crowd
-    pairs = overlapping_pairs(boxes, truth, MATCH_IOU)
+    pairs = _close_pairs(boxes, truth, by)
     if is_crowd.any():
         within = overlapping_pairs(boxes, truth[is_crowd], MATCH_IOU, share_inside)
         within = within._replace(columns=np.flatnonzero(is_crowd)[within.columns])
@@ -78,6 +81,11 @@ def match(sample: Sample, found: Detections, candidates: Pairs) -> Outcome:
     objects[rows] = columns
     counted = ~np.append(truth.is_difficult, False)[objects]
     return Outcome(sample, found[counted], objects[counted])
+
+
+def outcome_of(sample: Sample, found: Detections) -> Outcome:
+    found = found[sample.is_labelled_at(found.xyxy)].best_first()
+    return match(sample, found, candidate_pairs(sample, found))
 
 
 def by_preference(pairs: Pairs, is_ignored: Flags) -> Pairs:
@@ -97,6 +105,19 @@ def assign(pairs: Pairs, is_crowd: Flags) -> tuple[Indices, Indices]:
             taken.add(column)
             last_served = row
     return pairs.rows[chosen], pairs.columns[chosen]
+
+
+def _close_pairs(boxes: Floats, truth: Floats, by: Match) -> Pairs:
+    if by == "iou":
+        return overlapping_pairs(boxes, truth, MATCH_IOU)
+    squares = around(centres(truth), sides(truth).max(axis=1, keepdims=True))
+    return overlapping_pairs(around(centres(boxes), 0), squares, MATCH_IOU, _closeness)
+
+
+def _closeness(found: Boxes, squares: Boxes) -> Floats:
+    """Stands in for IoU: 1 at an object's centre, and 0.5 at half its longer side from there."""
+    distances = np.linalg.norm(centres(found)[:, None] - centres(squares), axis=2)
+    return 1 - distances / np.maximum(sides(squares)[:, 0], 1e-9)
 
 
 def _exact(boxes: Boxes) -> Floats:

@@ -14,7 +14,8 @@ from fieldlens.datasets import Sample
 from fieldlens.datasets.duplicates import leak_warning
 from fieldlens.evaluation.average_precision import Ranking, SizeRange
 from fieldlens.evaluation.confidence import choose_threshold
-from fieldlens.evaluation.matches import Outcome, candidate_pairs, match
+from fieldlens.evaluation.matches import Match, Outcome, candidate_pairs
+from fieldlens.evaluation.matches import match as match_objects
 
 Selector = Callable[[Detections, Size], Flags]
 
@@ -33,7 +34,7 @@ _SIZES = {
 
 @dataclass(frozen=True)
 class Metrics:
-    """Precision, recall and F1 are at the threshold and IoU 0.5. None means "no objects"."""
+    """Precision, recall and F1 are of the counted boxes, at IoU 0.5. None means "no objects"."""
 
     objects: int
     precision: float | None
@@ -78,6 +79,9 @@ class Scores:
     """`[class, recall level]`, at IoU 0.5."""
     outcomes: list[Outcome]
     """Every image's detections, down to the lowest confidence."""
+    counted: list[Outcome]
+    """Those that count."""
+    match: Match = "iou"
     leaking: int = 0
     """How many of the images share a source with training images."""
 
@@ -88,7 +92,7 @@ class Scores:
     @property
     def counts(self) -> Indices:
         """The true and the found number of objects in each image, `[images, 2]`."""
-        return np.array([(o.true_count, len(o.above(self.threshold).found)) for o in self.outcomes])
+        return np.array([(o.true_count, len(o.found)) for o in self.counted])
 
     @property
     def count_mae(self) -> float:
@@ -109,6 +113,7 @@ class Scores:
             "images": len(self.outcomes),
             "leaking_images": self.leaking,
             "threshold": self.threshold,
+            "match": self.match,
             **asdict(self.overall),
             "count_mae": self.count_mae,
             "count_bias": self.count_bias,
@@ -127,19 +132,32 @@ def score(
     found: Sequence[Detections],
     names: Sequence[str],
     threshold: float | None = None,
+    *,
+    match: Match = "iou",
+    counts: Callable[[Detections], Detections] | None = None,
 ) -> Scores:
-    """Score each sample's detections. With no `threshold`, the best for these data is chosen."""
+    """Score each sample's detections. With no `threshold`, the best for these data is chosen.
+
+    `counts` gives the best of an image's detections, which then count in place of the threshold.
+    """
     unnamed = set(Detections.join(found).class_ids.tolist()) - set(range(len(names)))
     if unnamed:
         raise InputError(
             f"a detection has class {min(unnamed)}, but only {len(names)} classes are named "
             f"({', '.join(names)}); give the detector `names`"
         )
-    found = [seen.best_first() for seen in found]
-    candidates = [candidate_pairs(s, seen) for s, seen in zip(samples, found, strict=True)]
-    outcomes = list(map(match, samples, found, candidates))
+    images = zip(samples, found, strict=True)
+    found = [seen[sample.is_labelled_at(seen.xyxy)].best_first() for sample, seen in images]
+    candidates = [candidate_pairs(s, seen, match) for s, seen in zip(samples, found, strict=True)]
+    outcomes = list(map(match_objects, samples, found, candidates))
     threshold = choose_threshold(outcomes) if threshold is None else threshold
     confident = [outcome.above(threshold) for outcome in outcomes]
+    if counts:
+        chosen = map(counts, found)
+        confident = [
+            match_objects(sample, seen, pairs.subset(pairs.rows < len(seen)))
+            for sample, seen, pairs in zip(samples, chosen, candidates, strict=True)
+        ]
 
     ranking = Ranking(samples, found, candidates, len(names))
     tables = {name: ranking.precision_table(sizes) for name, sizes in _SIZES.items()}
@@ -150,10 +168,20 @@ def score(
     }
     confusion = np.zeros((len(names) + 1,) * 2, np.int64)
     for outcome in confident:
-        np.add.at(confusion, outcome.confusions(background=len(names)), 1)
+        np.add.at(confusion, outcome.confusions(len(names), match), 1)
     overall = sizes.pop("all")
+    curves = tables["all"][:, 0]
     return Scores(
-        tuple(names), threshold, overall, classes, sizes, confusion, tables["all"][:, 0], outcomes
+        tuple(names),
+        threshold,
+        overall,
+        classes,
+        sizes,
+        confusion,
+        curves,
+        outcomes,
+        confident,
+        match,
     )
 
 

@@ -100,9 +100,11 @@ def evaluate_weeds(
             photo = PhotoFile(file.image)
             image, truth = photo.pixels(), file.read(photo.size)
             for name, mapper in mappers.items():
-                crops = mapper.predictor(image) if detector else crop_boxes(truth)
+                crops, scale = crop_boxes(truth), None
+                if detector:
+                    crops, scale = mapper.predictor.with_scale(image)
                 started = time.perf_counter()
-                found = mapper.around(image, crops)
+                found = mapper.around(image, crops, scale)
                 seconds[name].append(time.perf_counter() - started)
                 tallies[name].update(tally(found, truth, file.has_weeds))
             advance(done / len(masks), "")

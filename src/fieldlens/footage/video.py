@@ -24,7 +24,7 @@ _MISSING_SECONDS = 0.5
 """A header's length is an estimate, so only a shortfall past this may mean damage."""
 _FRAMES_PAST_DAMAGE = 2000
 _TRANSPORT_STREAMS = "MPEG-TS", "BDAV"
-_MAY_OVERSTATE = "MPEG-4", "QuickTime", "Matroska", "WebM", "Windows Media"
+_MAY_OVERSTATE = "MP4", "MPEG-4", "QuickTime", "Matroska", "WebM", "Windows Media"
 """Edits and long sound can lengthen what these containers declare for their pictures."""
 
 

@@ -17,7 +17,8 @@ from fieldlens.datasets.layout import Layout, find_layout
 from fieldlens.datasets.object_sizes import choose_crop, choose_head_levels, choose_minutes
 from fieldlens.datasets.problems import Problem
 from fieldlens.datasets.reader import read_what_can_be
-from fieldlens.datasets.training_data import Trainable, assess, untrained_classes
+from fieldlens.datasets.regions import strip_held_out
+from fieldlens.datasets.training_data import Trainable, as_learnt, assess, untrained_classes
 from fieldlens.evaluation.evaluator import detect_samples, with_classes_of
 from fieldlens.inspection.box_checks import Suspect, doubtful_boxes, suspect
 from fieldlens.inspection.findings import Check, Leak
@@ -75,6 +76,7 @@ def check(
 
 def _ask_train(dataset: Dataset, layout: Layout) -> tuple[list[str], list[Problem]]:
     """What `train` would choose, and what it would object to."""
+    dataset = as_learnt(dataset)
     problems = untrained_classes(dataset, layout.root)
     try:
         return _describe_plan(assess(dataset)), problems
@@ -121,7 +123,9 @@ def _describe_plan(data: Trainable) -> list[str]:
     ]
     if sizes.zoom_out > 1:
         plan.append(f"A second view, {sizes.zoom_out:.1f} times smaller, for objects past that.")
-    if not val:
+    if not val and strip_held_out(train):
+        plan.append("Validation on a strip of one image, since there are so few.")
+    elif not val:
         plan.append("Validation on about a tenth of the images, since no val split has objects.")
     elif len(val) > data.validation_limit:
         plan.append(f"Validation on {data.validation_limit} of the val split's {len(val)} images.")

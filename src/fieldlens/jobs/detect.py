@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from fieldlens.core.arrays import Size
+from fieldlens.core.arrays import Indices, Size
 from fieldlens.core.boxes import rescale
 from fieldlens.core.detections import Detections
 from fieldlens.core.errors import InputError
@@ -21,12 +21,12 @@ from fieldlens.core.tags import capture_time, gps_position
 from fieldlens.datasets import Dataset, Sample
 from fieldlens.datasets.writer import check_format, write_labels
 from fieldlens.footage import Footage
-from fieldlens.jobs.detection_tables import COUNTS, DETECTIONS, PLACES, Tables
+from fieldlens.jobs.detection_tables import COUNTS, DETECTIONS, PHOTOS, PLACES, Tables
 from fieldlens.jobs.remote import PhotoResult, PhotoStep
 from fieldlens.jobs.runner import FrameResult, run_job
 from fieldlens.jobs.sources import MAPS, PICTURES, Source, Sources, open_sources
 from fieldlens.runtime import Model
-from fieldlens.runtime.model import load_for
+from fieldlens.runtime.model import Findings, load_for
 from fieldlens.runtime.predictor import Predictor
 from fieldlens.tracking import Tracker
 
@@ -47,6 +47,8 @@ class Batch:
     """Objects by class, over all sources."""
     images: int = 0
     unreadable: list[str] = field(default_factory=list)
+    unfamiliar: list[str] | None = None
+    """The images that are unlike the training photos. None if the model cannot tell."""
 
     def add(self, counts: Iterable[int], images: int = 1) -> None:
         self.images += images
@@ -61,6 +63,8 @@ class PhotoRecord(NamedTuple):
     objects: list[Any]
     captured: str | None
     position: tuple[float, float] | None
+    scale: float | None = None
+    is_unfamiliar: bool | None = None
 
 
 def detect(
@@ -80,8 +84,9 @@ def detect(
     threads: int | None = None,
     cluster: str | None = None,
 ) -> Batch:
-    """Write `detections.csv`, `counts.csv`, `pictures/` and any maps. The same call resumes it.
+    """Write `detections.csv`, `counts.csv`, `photos.csv`, `pictures/` and any maps.
 
+    The same call resumes it.
     `labels` names formats (coco, yolo, voc, labelme) to write as well, each in a folder of that
     name. `pictures` are drawn by default, except for a live source, which runs for `seconds` or
     until Ctrl-C. With `frames` a folder is a video. `cell` is the side of a density raster's cells,
@@ -96,17 +101,18 @@ def detect(
         load_for(model, is_many, "cpu" if cluster else device, threads), conf, scale
     )
     batch, draws = Batch(Path(out), dict.fromkeys(predictor.names, 0)), found.draws(pictures)
+    if predictor.model and predictor.model.info.scenes:
+        batch.unfamiliar = []
     options = "detect", conf, scale, cell, draws
     task = _DetectTask(predictor, found, draws, labels, options, on_line, batch)
     batch.unreadable = run_job(task, found, out, cell, cluster, device)
     return batch
 
 
-def detect_in_photo(
-    predictor: Predictor, photo: PhotoFile, scale: float | None, draws: bool = False
-) -> PhotoResult:
-    found = predictor(photo, scale)
-    record = PhotoRecord(photo.size, found.as_lists(), capture_time(photo), gps_position(photo))
+def _detect_in_photo(predictor: Predictor, photo: PhotoFile, draws: bool) -> PhotoResult:
+    found, scale, is_unfamiliar = predictor.examine(photo)
+    captured, position = capture_time(photo), gps_position(photo)
+    record = PhotoRecord(photo.size, found.as_lists(), captured, position, scale, is_unfamiliar)
     if not draws:
         return PhotoResult(record, {})
     size = photo.size
@@ -139,14 +145,14 @@ class _DetectTask:
     batch: Batch
 
     command = "detect"
-    results: Sequence[str] = DETECTIONS, COUNTS, PLACES, PICTURES, MAPS
+    results: Sequence[str] = DETECTIONS, COUNTS, PHOTOS, PLACES, PICTURES, MAPS
     workers = 1
     map_ending = ""
 
     def __post_init__(self) -> None:
         self.drawn: Sequence[str] = [PICTURES] if self.draws else []
         self.map_bands: Sequence[str] = self.predictor.names
-        self.on_photo: PhotoStep = partial(detect_in_photo, draws=self.draws)
+        self.on_photo: PhotoStep = partial(_detect_in_photo, draws=self.draws)
         self._samples: list[Sample] = []
 
     @contextmanager
@@ -160,19 +166,25 @@ class _DetectTask:
             write_labels(dataset, name, output.draft(name), output.path / name)
 
     def add_photo(self, name: str, path: Path, record: Any) -> None:
-        (width, height), lists, captured, position = record
-        size, found = (width, height), Detections.from_lists(*lists)
-        self._tables.print_line(name, size, found, captured, None)
-        self._add_still(Sample(path, name, size, found), position)
+        (width, height), lists, captured, position, scale, is_unfamiliar = PhotoRecord(*record)
+        size, findings = (
+            (width, height),
+            Findings(Detections.from_lists(*lists), scale, is_unfamiliar),
+        )
+        self._tables.print_line(name, size, findings, captured, None)
+        self._add_still(Sample(path, name, size, findings.detections), findings, position)
 
     def add_footage(self, name: str, footage: Footage) -> Generator[FrameResult, None, None]:
-        tables, predictor = self._tables, self.predictor
+        predictor = self.predictor
         tracker = Tracker(predictor.detector, conf=predictor.conf, scale=predictor.scale)
         try:
             for frame, tracks in tracker.follow(footage):
-                own = frame.name_in(name)
-                tables.print_line(own, size_of(frame.image), tracks, frame.captured, frame.seconds)
-                tables.add(own, tracks)
+                own, size, scale = frame.name_in(name), size_of(frame.image), tracker.scale
+                findings = Findings(
+                    tracks, scale, predictor.is_unfamiliar(frame.image, scale, tracks)
+                )
+                self._tables.print_line(own, size, findings, frame.captured, frame.seconds)
+                self._add(own, findings)
                 yield FrameResult(
                     frame, name, tracker.draw(frame.image, tracks) if self.draws else None
                 )
@@ -183,9 +195,19 @@ class _DetectTask:
         from fieldlens.jobs.object_map import map_objects
 
         found = Detections.join(list(map_objects(survey)))
-        self._add_still(Sample(survey.mosaic.path, name, survey.mosaic.size, found))
+        findings = Findings(found, survey.scale, survey.is_unfamiliar())
+        self._add_still(Sample(survey.mosaic.path, name, survey.mosaic.size, found), findings)
 
-    def _add_still(self, sample: Sample, position: Sequence[float] | None = None) -> None:
-        self.batch.add(self._tables.add(sample.name, sample.objects, position))
+    def _add_still(
+        self, sample: Sample, findings: Findings, position: Sequence[float] | None = None
+    ) -> None:
+        self.batch.add(self._add(sample.name, findings, position))
         if self.labels:
             self._samples.append(sample)
+
+    def _add(
+        self, name: str, findings: Findings, position: Sequence[float] | None = None
+    ) -> Indices:
+        if findings.is_unfamiliar and self.batch.unfamiliar is not None:
+            self.batch.unfamiliar.append(name)
+        return self._tables.add(name, findings, position)

@@ -11,8 +11,10 @@ from fieldlens.core.detections import Detections
 from fieldlens.core.output_folder import OutputFolder
 from fieldlens.jobs.sources import Sources
 from fieldlens.jobs.table_files import TableFiles
+from fieldlens.runtime.model import Findings
 
 DETECTIONS, COUNTS, PLACES = "detections.csv", "counts.csv", "counts.geojson"
+PHOTOS = "photos.csv"
 BOX_COLUMNS = "class", "score", "x1", "y1", "x2", "y2"
 
 _ROWS_AT_ONCE = 10_000
@@ -30,11 +32,17 @@ class Tables(TableFiles):
         self._has_tracks = bool(sources.footage)
         columns = (*BOX_COLUMNS, "track") if self._has_tracks else BOX_COLUMNS
         headers = {DETECTIONS: ["image", *columns], COUNTS: ["image", "total", *names]}
+        headers[PHOTOS] = ["image", "scale", "unfamiliar"]
         output.claim(headers)
         super().__init__(output, headers, PLACES, is_live=sources.is_live)
 
-    def add(self, name: str, found: Detections, position: Sequence[float] | None = None) -> Indices:
+    def add(
+        self, name: str, findings: Findings, position: Sequence[float] | None = None
+    ) -> Indices:
         """Gives the count of each class."""
+        found, scale, is_unfamiliar = findings
+        mark = None if is_unfamiliar is None else int(is_unfamiliar)
+        self.add_row(PHOTOS, [name, scale and f"{scale:.4g}", mark])
         for start in range(0, len(found), _ROWS_AT_ONCE):  # a mosaic may have millions
             for one in as_objects(found[start : start + _ROWS_AT_ONCE], self._names):
                 corners = (f"{one[key]:.2f}" for key in BOX_COLUMNS[2:])
@@ -48,7 +56,7 @@ class Tables(TableFiles):
         return counts
 
     def print_line(
-        self, name: str, size: Size, found: Detections, captured: str | None, seconds: float | None
+        self, name: str, size: Size, findings: Findings, captured: str | None, seconds: float | None
     ) -> None:
         if not self._on_line:
             return
@@ -58,7 +66,8 @@ class Tables(TableFiles):
             "seconds": None if seconds is None else round(seconds, 3),
             "width": size[0],
             "height": size[1],
-            "detections": as_objects(found, self._names),
+            "unfamiliar": findings.is_unfamiliar,
+            "detections": as_objects(findings.detections, self._names),
         }
         self._on_line(json.dumps(line))
 

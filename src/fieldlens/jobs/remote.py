@@ -25,9 +25,8 @@ class PhotoResult(NamedTuple):
     """Its picture and its mask, each under the name of its folder."""
 
 
-PhotoStep: TypeAlias = Callable[[Predictor, PhotoFile, float | None], PhotoResult]
-"""Gets the scale to detect at."""
-_Upload: TypeAlias = tuple[Path, bytes, float | None] | InputError
+PhotoStep: TypeAlias = Callable[[Predictor, PhotoFile], PhotoResult]
+_Upload: TypeAlias = tuple[Path, bytes] | InputError
 
 
 class _Shared(NamedTuple):
@@ -35,6 +34,7 @@ class _Shared(NamedTuple):
     model_file: bytes
     has_gpu: bool
     conf: float | None
+    scale: float | None
 
 
 def map_on_cluster(
@@ -49,27 +49,26 @@ def map_on_cluster(
 
     def upload(path: Path) -> _Upload:
         try:
-            photo = open_photo(path)
-            return path, photo.content(), predictor.scale_for(photo)
+            return path, open_photo(path).content()
         except InputError as error:
             return error
 
     uploads = map(upload, paths)
     batches = iter(lambda: list(islice(uploads, _PHOTOS_A_TASK)), [])
-    shared = _Shared(step, file.read_bytes(), has_gpu, predictor.conf)
+    shared = _Shared(step, file.read_bytes(), has_gpu, predictor.conf, predictor.scale)
     for results in cluster.map(_run_on_worker, shared, batches, gpus=int(has_gpu)):
         yield from results
 
 
 def _run_on_worker(shared: _Shared, uploads: Sequence[_Upload]) -> list[PhotoResult | InputError]:
-    predictor = Predictor(_received_model(shared.model_file, shared.has_gpu), shared.conf)
+    model = _received_model(shared.model_file, shared.has_gpu)
+    predictor = Predictor(model, shared.conf, shared.scale)
 
     def attempt(upload: _Upload) -> PhotoResult | InputError:
         if isinstance(upload, InputError):
             return upload
-        path, content, scale = upload
         try:
-            return shared.step(predictor, PhotoFile(path, content), scale)
+            return shared.step(predictor, PhotoFile(*upload))
         except InputError as error:
             return error
 

@@ -127,12 +127,7 @@ class _Job:
         pictures = dict(zip(photos, with_suffix(list(photos), ".jpg"), strict=True))
         keys = {name: key_of(path, pictures[name]) for name, path in photos.items()}
         done = {name for name, key in keys.items() if self._is_done(name, key)}
-        left = []
-        for name, path in photos.items():
-            if name in done:  # so that the rest get the scale which they would have had
-                predictor.scale_for(open_photo(path))
-            else:
-                left.append(path)
+        left = [path for name, path in photos.items() if name not in done]
         if cluster:
             fresh = map_on_cluster(cluster, task.on_photo, predictor, left, device)
         else:

@@ -56,6 +56,15 @@ class Survey:
         found = self.predictor(image, self.scale)
         return found.with_boxes(rescale(found.xyxy, size_of(image), size_of(patch.image)))
 
+    def is_unfamiliar(self) -> bool | None:
+        """Whether most of a few parts of it are. None if the model cannot tell."""
+        predictor, scale = self.predictor, self.scale
+        if not (predictor.model and predictor.model.info.scenes):
+            return None
+        parts = self.mosaic.samples()
+        marks = [bool(predictor.is_unfamiliar(one, scale, predictor(one, scale))) for one in parts]
+        return 2 * sum(marks) > len(marks)
+
     def map(self, work: Callable[[Patch, Window], Any]) -> Iterator[tuple[Window, Any]]:
         """Each core that has data, with `work(patch, core)`, which must be what JSON holds."""
 

@@ -54,13 +54,13 @@ class MosaicWeeds:
 
     def cover(self) -> dict[str, Any]:
         """Its row of `cover.csv`, with the reason that left the most unknown."""
-        shares = self._pixels / max(1.0, self._survey.cells.valid_pixels.sum())
+        shares = self._pixels / max(1.0, float(self._survey.cells.valid_pixels.sum()))
         reason = self._reasons.most_common(1)[0][0] if self._pixels[-1] else None
         return cover_of(self._weeds, self._crops, shares.tolist(), reason)
 
     def _map(self, patch: Patch, core: Window) -> list[Any]:
         mapper, found = self._mapper, self._survey.detect(patch)
-        judged, beyond = mapper.judge(patch.image, found), _beyond(patch)
+        judged, beyond = mapper.judge(patch.image, found, self._survey.scale), _beyond(patch)
         whole = find_weeds(mapper.segment(patch.image, judged, _SPECK_PIXELS, beyond))
         whole.mask[patch.is_valid == 0] = 0
         own, origin = _own_weeds(whole, patch, self._survey.margin), patch.origin

@@ -154,8 +154,8 @@ class _WeedTask:
         self._tables.add_cover(name, found.cover())
         self.batch.add(found.cover())
 
-    def _map_photo(self, _: Predictor, photo: PhotoFile, scale: float | None) -> PhotoResult:
-        record, picture, mask = self._describe(photo.pixels(), self.mapper(photo, scale=scale))
+    def _map_photo(self, _: Predictor, photo: PhotoFile) -> PhotoResult:
+        record, picture, mask = self._describe(photo.pixels(), self.mapper(photo))
         files = {MASKS: mask} if mask else {}
         if picture is not None:
             files[PICTURES] = encode_jpeg(picture)

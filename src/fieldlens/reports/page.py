@@ -26,6 +26,7 @@ def training_report(
     history: History,
     facts: Mapping[str, object],
     departures: Sequence[str],
+    trust: str,
 ) -> str:
     return render(
         "reports",
@@ -42,6 +43,7 @@ def training_report(
         },
         facts=facts,
         departures=departures,
+        trust=trust,
     )
 
 
@@ -56,7 +58,7 @@ class Mistake:
     def picture(self) -> bytes:
         """A JPEG of the surroundings: labels and detections in thin lines, the mistake in thick."""
         sample = self.outcome.sample
-        side = int(min(max(64, 3 * sides(self.box).max()), *sample.size))
+        side = int(min(max(64, 3 * float(sides(self.box).max())), *sample.size))
         corner = self.box.reshape(2, 2).mean(axis=0) - side / 2
         left, top = corner.clip(0, np.subtract(sample.size, side)).astype(int).tolist()
         patch = PhotoFile(sample.path).pixels()[top : top + side, left : left + side]
@@ -81,7 +83,7 @@ def _worst_misses(scores: Scores) -> list[Mistake]:
         ):
             yield Mistake(outcome, box[None], True, scores.names[class_id], size)
 
-    return _worst(misses(outcome.above(scores.threshold)) for outcome in scores.outcomes)
+    return _worst(map(misses, scores.counted))
 
 
 def _worst_false_alarms(scores: Scores) -> list[Mistake]:
@@ -92,7 +94,7 @@ def _worst_false_alarms(scores: Scores) -> list[Mistake]:
         for box, class_id, score in zip(wrong.xyxy, wrong.class_ids, wrong.scores, strict=True):
             yield Mistake(outcome, box[None], False, f"{scores.names[class_id]} {score:.2f}", score)
 
-    return _worst(alarms(outcome.above(scores.threshold)) for outcome in scores.outcomes)
+    return _worst(map(alarms, scores.counted))
 
 
 def _worst(by_image: Iterable[Iterable[Mistake]]) -> list[Mistake]:

@@ -87,7 +87,12 @@ def ablate(
     # Every run validates on the same images, though an earlier release may have chosen them.
     held_out = next((run.held_out for own in runs for run in own if run.held_out), [])
     prepared = prepare_data(
-        layout, sampling.size, learnt, adapts=sampling.auto_scale, held_out=held_out
+        layout,
+        sampling.size,
+        learnt,
+        adapts=sampling.auto_scale,
+        held_out=held_out,
+        centres=sampling.centres,
     )
     split = "test" if "test" in layout.splits else "val"
     scored = read_dataset(layout, [split]).samples if split == "test" else prepared.val

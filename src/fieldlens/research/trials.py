@@ -49,7 +49,7 @@ def score_run(run: Run, data: PathLike, split: str) -> Trial:
     scores = evaluate(data, run, split=split).scores
     with (run.path / HISTORY).open(encoding="utf-8-sig", newline="") as file:
         validations = [row for row in csv.DictReader(file) if row["ap50_95"]]
-    confident = (outcome.above(scores.threshold) for outcome in scores.outcomes)
+    confident = scores.counted
     trial = Trial(
         split,
         {name: getattr(scores.overall, name) or 0.0 for name in HEADLINE},

@@ -39,13 +39,13 @@ class Appearance:
     @staticmethod
     def fit(photos: Sequence[Floats]) -> "Appearance":
         """From each photo's `training_features`. Neighbours stay in one fold, being alike."""
-        whole = _fit_gaussian(np.vstack(photos))
+        whole = fit_gaussian(np.vstack(photos))
         folds = np.array_split(np.arange(len(photos)), min(_FOLDS, len(photos)))
         distances = []
         for fold in folds:
             others = [rows for index, rows in enumerate(photos) if index not in fold] or photos
-            held_out = np.vstack([photos[index] for index in fold])
-            distances += _fit_gaussian(np.vstack(others)).distances(held_out).tolist()
+            held_out = np.vstack([photos[index] for index in fold.tolist()])
+            distances += fit_gaussian(np.vstack(others)).distances(held_out).tolist()
         # Noise alone would put an object at the root of the number of features.
         usual = max(np.quantile(distances, _USUAL_SHARE), np.sqrt(len(whole.mean)) * 0.7)
         return Appearance(whole.mean, whole.components, round(float(usual), 2))
@@ -67,12 +67,16 @@ def training_features(image: Pixels, boxes: Boxes, turn: int) -> Floats:
     """Each object as it is, and in another light, which `turn` varies from photo to photo."""
     rows = []
     for number, box in enumerate(boxes, turn):
-        windows, gains = _windows(image, box), np.diag(_LIGHTS[number % len(_LIGHTS)])
-        rows += [_features(windows), _features([cv2.transform(one, gains) for one in windows])]
+        windows = _windows(image, box)
+        rows += [_features(windows), _features([in_other_light(one, number) for one in windows])]
     return np.array(rows)
 
 
-def _fit_gaussian(rows: Floats) -> Appearance:
+def in_other_light(image: Pixels, number: int) -> Pixels:
+    return cv2.transform(image, np.diag(_LIGHTS[number % len(_LIGHTS)]))
+
+
+def fit_gaussian(rows: Floats) -> Appearance:
     mean = rows.mean(axis=0)
     _, spreads, directions = np.linalg.svd((rows - mean) / np.sqrt(len(rows)), full_matrices=False)
     components = (spreads[:, None] * directions)[:_COMPONENTS].round(2) + 0.0
@@ -100,18 +104,18 @@ def _window_features(window: Pixels) -> Floats:
     logs = cv2.log(window.astype(np.float32) + np.float32(0.15 * window.mean() + 1))
     channels = cv2.transform(logs, np.array([[0, 1, 0], [-1, 1, 0], [0, 1, -1]], np.float32))
     middle, ring, corners, disc = (channels.reshape(-1, 3)[part] for part in _parts(len(window)))
-    colours = _quantiles(disc[:, 1:], (0.2, 0.5, 0.8))
+    colours = quantiles(disc[:, 1:], (0.2, 0.5, 0.8))
     contrasts = np.r_[middle.mean(0) - ring.mean(0), disc.mean(0) - corners.mean(0)]
     details = []
     for sigma in _BLURS:
         blurred = cv2.GaussianBlur(channels, (4 * sigma + 1,) * 2, sigma)
         details.append(cv2.absdiff(channels, blurred).reshape(-1, 3)[_parts(len(window))[-1]])
         channels = blurred
-    textures = np.log(_quantiles(np.hstack(details), (0.3, 0.9)) + _FAINTEST_DETAIL)
+    textures = np.log(quantiles(np.hstack(details), (0.3, 0.9)) + _FAINTEST_DETAIL)
     return np.r_[colours / _COLOUR_NOISE, contrasts / _CONTRAST_NOISE, textures / _TEXTURE_NOISE]
 
 
-def _quantiles(columns: NDArray[Any], shares: Sequence[float]) -> Floats:
+def quantiles(columns: NDArray[Any], shares: Sequence[float]) -> Floats:
     """Several times quicker than NumPy's own, which interpolates."""
     ordered = np.sort(np.ascontiguousarray(columns.T), axis=1)
     return ordered[:, [int(share * len(columns)) for share in shares]].ravel()

@@ -11,6 +11,7 @@ from fieldlens.core.nms import Suppression
 from fieldlens.core.versioned_json import dump_versioned, parse_versioned
 from fieldlens.core.views import PAD_VALUE, Sizes
 from fieldlens.runtime.appearance import Appearance
+from fieldlens.runtime.calibration import Calibration
 
 MODEL_FILE, OPENVINO_FILE, NCNN_FILE = "model.onnx", "model.xml", "model.param"
 INT8_FILE = "model-int8.onnx"
@@ -31,6 +32,7 @@ class ModelInfo:
     names: tuple[str, ...]
     sizes: Sizes
     threshold: float = USUAL_THRESHOLD
+    """For the network's own scores, before any `calibration`."""
     stride: int = _USUAL_STRIDE
     """The input's height and width are padded to a multiple of this..."""
     pad_value: int = PAD_VALUE
@@ -45,7 +47,11 @@ class ModelInfo:
     """Coordinates pass through the middle of the graph, where bfloat16 would blur them."""
     appearance: Appearance | None = field(default=None, repr=False)
     """Of the training objects."""
-
+    scenes: Appearance | None = field(default=None, repr=False)
+    """Of the training photos."""
+    calibration: Calibration | None = None
+    finds_centres: bool = False
+    """It learnt from points or loose boxes, so the edges of its boxes mean little."""
     window: int | None = None
     """The side of the square input, for a network that takes no other."""
     is_generic: bool = False

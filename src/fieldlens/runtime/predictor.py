@@ -11,7 +11,7 @@ from fieldlens.core.errors import InputError
 from fieldlens.core.files import PathLike, fingerprint
 from fieldlens.core.images import ImageLike, Photo, PhotoArray, as_photo
 from fieldlens.core.parallel import map_ahead
-from fieldlens.runtime.model import Model, check_options, load
+from fieldlens.runtime.model import Findings, Model, check_options, load
 from fieldlens.runtime.model_file import USUAL_THRESHOLD, weights_file
 from fieldlens.runtime.scale import ScaleChooser
 
@@ -25,7 +25,10 @@ _UNKNOWN_REACH = 256
 
 
 class Predictor:
-    """Detects from `share` of the threshold, which is `conf` or else the detector's own."""
+    """Gives what the detector counts or, with `conf` or a `share` of its threshold, all from there.
+
+    Threads may share it, except for `scale_for_frame`.
+    """
 
     def __init__(
         self,
@@ -41,51 +44,58 @@ class Predictor:
         self.model = detector if isinstance(detector, Model) else None
         self.names: list[str] = list(getattr(detector, "names", []))
         self.threshold = getattr(detector, "threshold", USUAL_THRESHOLD) if conf is None else conf
-        self._floor = share * self.threshold
+        self._floor = conf if share == 1 else self.share_of_threshold(share)
         self._scales = None
         if self.model and not scale:
-            self._scales = ScaleChooser(self.model.info.sizes, self.model.detect_at)
+            self._scales = ScaleChooser(self.model.info.sizes, self.model.confident_at)
 
     def __call__(self, image: ImageLike, scale: float | None = None) -> Detections:
-        """Threads may share this if they give the `scale`."""
-        photo = as_photo(image)
         if self.model:
-            return self.model(photo, conf=self._floor, scale=scale or self.scale_for(photo))
-        found = self.detector(photo.pixels())
-        return found[found.scores >= self._floor]
+            return self.model(image, conf=self._floor, scale=scale or self.scale)
+        found = self.detector(as_photo(image).pixels())
+        return found[found.scores >= (self.threshold if self._floor is None else self._floor)]
+
+    def with_scale(
+        self, image: ImageLike, scale: float | None = None
+    ) -> tuple[Detections, float | None]:
+        if self.model:
+            return self.model.detect(as_photo(image), self._floor, scale or self.scale)
+        return self(image), None
+
+    def examine(self, image: ImageLike) -> Findings:
+        if self.model:
+            return self.model.examine(image, conf=self._floor, scale=self.scale)
+        return Findings(self(image), None, None)
+
+    def is_unfamiliar(self, image: Pixels, scale: float | None, found: Detections) -> bool | None:
+        """For a frame or a part of a mosaic, in which `found` was found at `scale`."""
+        if not (self.model and scale):
+            return None
+        return self.model.is_unfamiliar(PhotoArray(image), scale, found)
+
+    def share_of_threshold(self, share: float) -> float:
+        return self.model.fainter(self.threshold, share) if self.model else share * self.threshold
 
     def map(
         self,
-        work: Callable[[Opened, float | None], Result],
+        work: Callable[[Opened], Result],
         items: Iterable[Item],
         opener: Callable[[Item], Opened],
         least_workers: int = 1,
     ) -> Iterator[Result | InputError]:
-        """`work(photo, scale)` for each item, in order, or why that is unreadable.
+        """`work(photo)` for each item, in order, or why that is unreadable.
 
         A model's photos are worked on by several threads. Another detector may not bear that.
         """
 
-        def with_scales() -> Iterator[tuple[Opened, float | None] | InputError]:
-            for item in items:
-                try:
-                    photo = opener(item)
-                    # Chosen here, in order, so that no race decides which photo is probed.
-                    yield photo, self.scale_for(photo)
-                except InputError as error:
-                    yield error
-
-        def attempt(job: tuple[Opened, float | None] | InputError) -> Result | InputError:
+        def attempt(item: Item) -> Result | InputError:
             try:
-                return job if isinstance(job, InputError) else work(*job)
+                return work(opener(item))
             except InputError as error:
                 return error
 
         workers = max(self.model.streams + 1, least_workers) if self.model else 1
-        return map_ahead(attempt, with_scales(), workers)
-
-    def scale_for(self, photo: Photo) -> float | None:
-        return self._scales.for_like_photos(photo) if self._scales else self.scale
+        return map_ahead(attempt, items, workers)
 
     def scale_for_frame(self, frame: Pixels) -> float | None:
         return self._scales.for_frame(PhotoArray(frame)) if self._scales else self.scale

@@ -8,32 +8,35 @@ import numpy as np
 from PIL import Image
 
 from fieldlens.core.arrays import Pixels
-from fieldlens.core.detections import Detections
 from fieldlens.core.images import PhotoFile
-from fieldlens.jobs.detect import detect_in_photo
 from fieldlens.jobs.detection_tables import as_objects
 from fieldlens.jobs.weed_tables import WEED_COLUMNS, record_of
 from fieldlens.runtime import Model
-from fieldlens.runtime.predictor import Predictor
 from fieldlens.weed_maps import WeedMapper
 from fieldlens.weed_maps.overlay import TINTS
 from fieldlens.weed_maps.weed_map import CROP, UNKNOWN, WEED
 
 
 def detections_in(
-    photo: PhotoFile, model: Model, conf: float | None, scale: float
+    photo: PhotoFile, model: Model, conf: float | None, scale: float | None, has_faint: bool
 ) -> dict[str, Any]:
-    record = detect_in_photo(Predictor(model, conf), photo, scale).record
-    found = Detections.from_lists(*record.objects)
+    lowest = min(model.faintest, 1 if conf is None else conf)
+    every, scale, is_unfamiliar = model.examine(photo, conf=lowest, scale=scale)
+    found = model.counted(every) if conf is None else every[every.scores >= conf]
     counts = np.bincount(found.class_ids, minlength=len(model.names)).tolist()
     return {
+        "scale": scale,
+        "unfamiliar": is_unfamiliar,
         "total": len(found),
         "counts": dict(zip(model.names, counts, strict=True)),
         "detections": as_objects(found, model.names),
+        "faint": as_objects(every[len(found) :], model.names) if has_faint else None,
     }
 
 
-def weeds_in(photo: PhotoFile, mapper: WeedMapper, scale: float, has_mask: bool) -> dict[str, Any]:
+def weeds_in(
+    photo: PhotoFile, mapper: WeedMapper, scale: float | None, has_mask: bool
+) -> dict[str, Any]:
     found = mapper(photo, scale=scale)
     record = record_of(found, None, None)
     return {

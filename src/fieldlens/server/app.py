@@ -23,7 +23,7 @@ from fieldlens.server.refusals import STATUSES, RefusedError
 from fieldlens.weed_maps import WeedMapper
 
 ModelName = Annotated[str | None, Query(description="From /api/models; by default the first.")]
-Conf = Annotated[float | None, Query(ge=0, le=1, description="In place of the model's threshold.")]
+Conf = Annotated[float | None, Query(ge=0, le=1, description="A threshold; by default chosen.")]
 Scale = Annotated[
     float | None, Query(gt=0, le=16, description="Resize by this; by default chosen.")
 ]
@@ -75,13 +75,12 @@ def _add_api(app: FastAPI, models: Mapping[str, Model], limits: Limits) -> None:
         request: Request,
         name: str,
         scale: float | None,
-        describe: Callable[[PhotoFile, float], dict[str, Any]],
+        describe: Callable[[PhotoFile], dict[str, Any]],
     ) -> Response:
         model = models[name]
 
         def work(photo: PhotoFile) -> Response:
-            # Alone, so that no answer depends on what others have sent.
-            content = describe(photo, scale or model.choose_scale(photo))
+            content = describe(photo)
             size = {"width": photo.size[0], "height": photo.size[1]}
             return JSONResponse({"model": name, **size, **content})
 
@@ -91,7 +90,11 @@ def _add_api(app: FastAPI, models: Mapping[str, Model], limits: Limits) -> None:
 
     @app.post("/api/detect", response_model=schemas.Found, **_TAKES_A_PHOTO)
     async def detect(
-        request: Request, model: ModelName = None, conf: Conf = None, scale: Scale = None
+        request: Request,
+        model: ModelName = None,
+        conf: Conf = None,
+        scale: Scale = None,
+        faint: Annotated[bool, Query(description="Send the boxes that do not count too.")] = False,
     ) -> Response:
         """Find and count the objects in a photo."""
         name = chosen(model)
@@ -99,7 +102,7 @@ def _add_api(app: FastAPI, models: Mapping[str, Model], limits: Limits) -> None:
             request,
             name,
             scale,
-            lambda photo, at: answers.detections_in(photo, models[name], conf, at),
+            lambda photo: answers.detections_in(photo, models[name], conf, scale, faint),
         )
 
     @app.post("/api/weeds", response_model=schemas.Weeds, **_TAKES_A_PHOTO)
@@ -120,7 +123,7 @@ def _add_api(app: FastAPI, models: Mapping[str, Model], limits: Limits) -> None:
         except InputError as error:
             raise RefusedError("bad_request", str(error)) from None
         return await answer(
-            request, name, scale, lambda photo, at: answers.weeds_in(photo, mapper, at, mask)
+            request, name, scale, lambda photo: answers.weeds_in(photo, mapper, scale, mask)
         )
 
     @app.post("/api/picture", response_class=_Jpeg, openapi_extra=_TAKES_A_PHOTO["openapi_extra"])
@@ -138,6 +141,7 @@ def _add_api(app: FastAPI, models: Mapping[str, Model], limits: Limits) -> None:
                 name=name,
                 classes=model.names,
                 threshold=model.threshold,
+                faintest=model.faintest,
                 architecture=model.info.architecture,
                 engine=model.engine,
             )

@@ -19,6 +19,7 @@ class ModelFacts(BaseModel):
     name: str
     classes: list[str]
     threshold: float = Field(description="The score from which a detection counts.")
+    faintest: float = Field(description="The lowest score of a faint box.")
     architecture: str
     engine: str
 
@@ -42,9 +43,14 @@ class Found(BaseModel):
     model: str
     width: int
     height: int
+    scale: float = Field(description="What the photo was resized by.")
+    unfamiliar: bool | None = Field(
+        description="Whether it is unlike the training photos; null if the model cannot tell."
+    )
     total: int
     counts: dict[str, int] = Field(description="By class.")
     detections: list[Detection] = Field(description="Best first.")
+    faint: list[Detection] | None = Field(description="The next best, if they were asked for.")
 
 
 class Weed(BaseModel):

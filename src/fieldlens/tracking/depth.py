@@ -39,7 +39,7 @@ def locate(
             f"depth must be one channel of the colour image's size, not of shape {depth.shape}"
         )
     unit = metres_per_unit or (0.001 if np.issubdtype(depth.dtype, np.integer) else 1.0)
-    z = unit * np.array([_distance(depth, box, focal.mean()) for box in found.xyxy])
+    z = unit * np.array([_distance(depth, box, float(focal.mean())) for box in found.xyxy])
     # Intrinsics count from the centre of the first pixel, and boxes from its corner.
     rays = (centres(found.xyxy) - 0.5 - principal) / focal
     return np.column_stack([rays * z[:, None], z])

@@ -87,7 +87,7 @@ class CameraMotion:
         )
         if fit is None or agrees.sum() < _FEWEST_CORNERS or not 0.5 < np.hypot(*fit[0, :2]) < 2:
             return guess, 0.0
-        return np.vstack([fit, (0, 0, 1)]), agrees.sum() / len(corners)
+        return np.vstack([fit, (0, 0, 1)]), float(agrees.sum()) / len(corners)
 
 
 def moved_by(motion: Floats, boxes: Boxes) -> Boxes:

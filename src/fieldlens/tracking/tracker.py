@@ -35,9 +35,11 @@ class Tracker:
     ) -> None:
         share = _BLURRED_SHARE if conf is None else 1
         self._predictor = Predictor(detector, conf, scale, share * _FAINT_SHARE)
-        self._threshold = share * self._predictor.threshold
+        self._threshold = self._predictor.share_of_threshold(share)
         self._motion, self._tracks = CameraMotion(), TrackTable(self._threshold)
         self.class_name = self._predictor.class_name
+        self.scale = scale
+        """That of the last frame."""
         self.frames = 0
         self.unplaced_frames = 0
         """Those in which the camera's motion could not be told."""
@@ -47,16 +49,19 @@ class Tracker:
 
     def __call__(self, frame: ImageLike, *, bgr: bool = False) -> Detections:
         image = as_photo(frame, bgr=bgr).pixels()
-        return self._update(image, self._predictor(image, self._predictor.scale_for_frame(image)))
+        self.scale = self._predictor.scale_for_frame(image)
+        return self._update(image, self._predictor(image, self.scale))
 
     def follow(self, footage: Footage) -> Iterator[tuple[Frame, Detections]]:
         """Every frame with its tracks. Detection runs ahead on several threads."""
 
-        def detect(job: tuple[Frame, float | None]) -> tuple[Frame, Detections]:
-            return job[0], self._predictor(job[0].image, job[1])
+        def detect(job: tuple[Frame, float | None]) -> tuple[Frame, float | None, Detections]:
+            frame, scale = job
+            return frame, scale, self._predictor(frame.image, scale)
 
         jobs = ((frame, self._predictor.scale_for_frame(frame.image)) for frame in footage)
-        for frame, found in map_frames(detect, jobs, footage):
+        for frame, scale, found in map_frames(detect, jobs, footage):
+            self.scale = scale
             yield frame, self._update(frame.image, found, frame.number)
 
     @property

@@ -6,31 +6,24 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
 import onnx
 import torch
 
-from fieldlens.core.arrays import Floats
-from fieldlens.core.boxes import rescale
-from fieldlens.core.errors import InputError
-from fieldlens.core.images import PhotoFile
 from fieldlens.core.nms import Suppression
-from fieldlens.core.parallel import map_ahead, usable_cores
 from fieldlens.datasets.training_data import TrainingData
 from fieldlens.networks import Deployed, DetectorNetwork
-from fieldlens.runtime.appearance import Appearance, training_features
 from fieldlens.runtime.input_cast import put_cast_first
 from fieldlens.runtime.model_file import ModelInfo
+from fieldlens.training.descriptions import describe_photos
 from fieldlens.training.settings import Settings
 from fieldlens.zoo.specs import TORCHVISION_HEADS, PostProcessing
-
-_MOST_PHOTOS, _MOST_OBJECTS = 96, 288
 
 
 def describe_model(
     settings: Settings, data: TrainingData, network: DetectorNetwork, learnt: Sequence[str]
 ) -> ModelInfo:
     """`learnt` has the fingerprints of the images that the starting weights were trained on."""
+    appearance, scenes = describe_photos(data.train, data.sizes)
     info = ModelInfo(
         settings.model,
         data.names,
@@ -40,7 +33,9 @@ def describe_model(
         enhance=network.spec.enhance,
         suppression=suppression_of(settings.spec.post_processing),
         needs_float32=network.spec.head in TORCHVISION_HEADS,
-        appearance=_fit_appearance(data),
+        appearance=appearance,
+        scenes=scenes,
+        finds_centres=data.has_points,
     )
     if not network.needs_window:
         return info
@@ -76,28 +71,3 @@ def to_onnx(network: DetectorNetwork, window: int) -> onnx.ModelProto:
     graph = onnx.load_from_string(buffer.getvalue())
     put_cast_first(graph)
     return graph
-
-
-def _fit_appearance(data: TrainingData) -> Appearance | None:
-    """From a few objects of evenly spaced photos, so that the time does not grow with the data."""
-    labelled = [sample for sample in data.train if not sample.objects.is_difficult.all()]
-    samples = [labelled[index] for index in _evenly(len(labelled), _MOST_PHOTOS)]
-
-    def describe(turn: int) -> Floats | None:
-        sample = samples[turn]
-        boxes = sample.objects.xyxy[~sample.objects.is_difficult]
-        size = data.sizes.working_size(sample.size)
-        chosen = boxes[_evenly(len(boxes), _MOST_OBJECTS // len(samples))]
-        try:
-            image = PhotoFile(sample.path).pixels(size)
-        except InputError:  # training names the file when it meets it
-            return None
-        return training_features(image, rescale(chosen, sample.size, size), turn)
-
-    described = map_ahead(describe, range(len(samples)), usable_cores())
-    features = [rows for rows in described if rows is not None]
-    return Appearance.fit(features) if features else None
-
-
-def _evenly(count: int, most: int) -> list[int]:
-    return np.linspace(0, count - 1, min(count, most)).astype(int).tolist()

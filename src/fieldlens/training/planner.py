@@ -77,8 +77,15 @@ def plan(
     settings = Settings(spec, model, seed, start.source if start else None)
     trained_before = start.trained_on if start else ()
     if not isinstance(dataset, TrainingData):
-        size, adapts = spec.sampling.size, spec.sampling.auto_scale
-        dataset = prepare_data(dataset, size, trained_before, adapts=adapts)
+        own = spec.sampling
+        dataset = prepare_data(
+            dataset,
+            own.size,
+            trained_before,
+            adapts=own.auto_scale,
+            centres=own.centres,
+            may_cut=True,
+        )
     spec, backbone_file = resolve_backbone(fitted_to(dataset, spec), start, needs_pretrained)
     network = starting_network(spec.architecture, dataset.names, seed, backbone_file, start)
     learner = Learner(network, spec, hardware or choose_hardware(None))

@@ -11,6 +11,7 @@ from fieldlens.core.detections import Detections
 from fieldlens.core.errors import InputError
 from fieldlens.datasets import Sample
 from fieldlens.evaluation import score
+from fieldlens.evaluation.matches import Match
 from fieldlens.evaluation.scores import HEADLINE
 from fieldlens.networks import Deployed
 from fieldlens.runtime import Model
@@ -29,19 +30,20 @@ class Validator:
         self, network: nn.Module, info: ModelInfo, hardware: Hardware, samples: Sequence[Sample]
     ) -> None:
         self._predictor = Predictor(as_model(network, info, hardware), _QUICK_FLOOR)
-        self._samples = samples
+        self._samples, self._sizes = samples, info.sizes
+        self._match: Match = "centre" if info.finds_centres else "iou"
         objects = sum(len(sample.objects) for sample in samples)
         self.noise = max(0.01, 0.25 / math.sqrt(objects))
         """Roughly how far luck moves AP50-95 between like weights, on so few objects."""
 
     def __call__(self) -> dict[str, float]:
         found = [self._detect(sample) for sample in self._samples]
-        overall = score(self._samples, found, self._predictor.names).overall
+        overall = score(self._samples, found, self._predictor.names, match=self._match).overall
         return {name: getattr(overall, name) or 0.0 for name in HEADLINE}
 
     def _detect(self, sample: Sample) -> Detections:
         try:
-            return self._predictor(sample.path)
+            return self._predictor(sample.path, self._sizes.scale_for(sample.size))
         except InputError:  # the final scoring names the file and leaves it out
             return Detections.empty()
 

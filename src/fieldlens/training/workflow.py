@@ -126,7 +126,13 @@ def _train_rank_0(
             f"{group.size} processes share each batch: give --batch {least_batch} or more"
         )
     dataset = prepare_data(
-        data, sampling.size, learnt, adapts=sampling.auto_scale, held_out=held_out
+        data,
+        sampling.size,
+        learnt,
+        adapts=sampling.auto_scale,
+        held_out=held_out,
+        centres=sampling.centres,
+        may_cut=True,
     )
     if record and record.data_digest != dataset.digest():
         raise InputError(f"{data}: not the images and labels that {out} was started on")

@@ -105,7 +105,8 @@ class WeedMapper:
         self, image: ImageLike, *, bgr: bool = False, scale: float | None = None
     ) -> WeedMap:
         pixels = as_photo(image, bgr=bgr).pixels()
-        return self.around(pixels, self.predictor(pixels, scale))
+        found, scale = self.predictor.with_scale(pixels, scale)
+        return self.around(pixels, found, scale)
 
     def video(self, frames: Iterable[ImageLike], *, bgr: bool = False) -> Iterator[WeedMap]:
         """A map for each frame as soon as it comes, with what earlier frames saw."""
@@ -126,14 +127,14 @@ class WeedMapper:
             found = find_weeds(segmentation)
             yield seen.item, replace(found, ids=weeds.identify(found, seen.motion))
 
-    def around(self, image: Pixels, found: Detections) -> WeedMap:
+    def around(self, image: Pixels, found: Detections, scale: float | None = None) -> WeedMap:
         """The weeds of one image, given what `predictor` found in it. Threads may share this."""
-        return find_weeds(self.segment(image, self.judge(image, found)))
+        return find_weeds(self.segment(image, self.judge(image, found, scale)))
 
-    def judge(self, image: Pixels, found: Detections) -> Crops:
+    def judge(self, image: Pixels, found: Detections, scale: float | None) -> Crops:
         """By this image alone."""
         crops = self._crops_among(found)
-        doubt = self._doubt(image, partial(doubt_about, self.predictor.model, image, crops, found))
+        doubt = self._doubt(image, partial(doubt_about, self.predictor, image, scale, crops, found))
         return Crops(crops, self._usual_side(crops), doubt)
 
     def segment(
@@ -173,10 +174,11 @@ class WeedMapper:
             CropMemory(self.predictor.threshold),
         )
         for item, image in frames:
-            found, motion = self.predictor(image), camera(image)
+            scale = self.predictor.scale_for_frame(image)
+            found, motion = self.predictor(image, scale), camera(image)
             seen = self._crops_among(found)
             is_found = bool((seen.scores >= self.predictor.threshold).any())
-            alone = partial(doubt_about, self.predictor.model, image, seen, found)
+            alone = partial(doubt_about, self.predictor, image, scale, seen, found)
             doubt = self._doubt(image, partial(field.doubt, image, is_found, motion, alone))
             crops = memory.with_recent(seen, motion, size_of(image)) if self._is_careful else seen
             if usual := self._usual_side(seen):  # a plant that is leaving seems smaller

@@ -4,8 +4,8 @@ import numpy as np
 
 from fieldlens.core.arrays import Pixels
 from fieldlens.core.detections import Detections
-from fieldlens.runtime import Model
 from fieldlens.runtime.appearance import object_features
+from fieldlens.runtime.predictor import Predictor
 
 TOO_DARK, NO_CROP, OTHER_CROP = "too dark", "no crop found", "unlike the model's crop"
 """Why all of an image's vegetation is unknown."""
@@ -27,7 +27,7 @@ def is_too_dark(image: Pixels) -> bool:
 
 
 def doubt_about(
-    model: Model | None, image: Pixels, crops: Detections, found: Detections
+    predictor: Predictor, image: Pixels, scale: float | None, crops: Detections, found: Detections
 ) -> str | None:
     """None if `crops` show the model's own crop. A detector that is no model is taken on trust.
 
@@ -36,16 +36,18 @@ def doubt_about(
     """
     if not len(crops):
         return NO_CROP
-    if not model:
+    if not (model := predictor.model):
         return None
     if model.info.is_generic:  # it finds fruit, and no plants
         return OTHER_CROP
     best = found[np.argsort(-found.scores)[:_JUDGED_CROPS]]
-    score, threshold = float(best.scores[0]), model.threshold
+    scores, threshold = model.own_scores(best.scores), model.info.threshold
+    score = float(scores[0])
     if not model.info.appearance:
         return None if score >= threshold + _SCORE_MARGIN * (1 - threshold) else NO_CROP
-    judged = best[best.scores >= min(threshold, score)]
+    judged = best[scores >= min(threshold, score)]
     distances = model.info.appearance.distances(object_features(image, judged.xyxy))
-    if np.median(distances) <= np.interp(score, _SCORES, _MOST_DISTANCES):
+    is_like = np.median(distances) <= np.interp(score, _SCORES, _MOST_DISTANCES)
+    if is_like and not predictor.is_unfamiliar(image, scale, found):
         return None
     return OTHER_CROP if score >= threshold else NO_CROP

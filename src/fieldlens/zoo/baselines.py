@@ -7,11 +7,19 @@ SCOUT = changed(
     Spec(
         Architecture(backbone="mobilenetv4_conv_small.e2400_r224_in1k"),
         augmentation=Augmentation(
-            on_object=0.8, zoom=0.25, stretch=0.08, colour=1.0, variety_at=16, symmetry=None
+            on_object=0.8,
+            zoom=0.25,
+            stretch=0.08,
+            colour=1.0,
+            variety_at=16,
+            symmetry=None,
+            blur=0.2,
         ),
     ),
     backbone_rate=0.3,
     full_rate_steps=1500,
+    centres="loose",
+    calibrate=True,
     int8=True,
 )
 SCOUT_L = changed(SCOUT, backbone="efficientnet_lite0.ra_in1k", depth_stride=32, width=64)
@@ -24,6 +32,7 @@ _PUBLISHED = changed(
     frozen_depthwise=False,
     head_levels=("P3", "P4", "P5"),
     auto_scale=False,
+    centres="points",
     optimiser="sgd",
     weight_decay=5e-4,
     max_gradient_norm=0,

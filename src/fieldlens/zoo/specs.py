@@ -11,6 +11,7 @@ from typing import Any, Literal, get_type_hints
 import msgspec
 
 LevelName = Literal["P1", "P2", "P3", "P4", "P5"]
+Centres = Literal["never", "points", "loose"]
 
 TORCHVISION_HEADS = "faster-rcnn", "ssd"
 
@@ -103,6 +104,9 @@ class Sampling:
     crop: int | None = _between(None, 0, 2048)
     """The side of a training patch in working pixels; None leaves it to `size` or `auto_scale`."""
     batch: int = _between(10, 1, 4096)
+    centres: Centres = "never"
+    """Which labels are learnt by their centres: none, so that points are left out; points; or
+    points and boxes that are mostly background."""
 
     @property
     def patch_side(self) -> int:
@@ -173,6 +177,8 @@ class PostProcessing:
     nms_iou: float = _between(0.55, 0, 1)
     nms_by_class: bool = False
     box_voting: bool = True
+    calibrate: bool = False
+    """Scores become probabilities, and a photo's count is their sum."""
     int8: bool = False
     """The run also gets an INT8 model, if that proves as accurate, and a CPU then runs it."""
 
@@ -208,6 +214,7 @@ class Augmentation:
     copy_paste: float = _between(0.0, 0, 1)
     occlusion: float = _between(0.0, 0, 1)
     noise: float = _between(0.0, 0, 1)
+    blur: float = _between(0.0, 0, 1)
     rain: float = _between(0.0, 0, 1)
     fog: float = _between(0.0, 0, 1)
     recolour: float = _between(0.0, 0, 1)

@@ -39,8 +39,12 @@ def read_index(path: Path) -> Index:
     for image in root.findall("image"):
         with reading(path, f"image {image.get('name')}"):
             builder = LabelBuilder(number(image.get("width", 0)), number(image.get("height", 0)))
+            outlined = {s.get("group_id", "0") for s in image if s.tag != "points"} - {"0"}
             for shape in image:
-                _add(builder, shape, shape)
+                if shape.tag == "points" and shape.get("group_id") in outlined:
+                    builder.skip("keypoint")
+                else:
+                    _add(builder, shape, shape)
             labels = builder.build(path, "cvat")
             entries.append(Entry(image.attrib["name"], labels, image.get("subset", "")))
 
@@ -109,14 +113,21 @@ def _frames(
 def _add(builder: LabelBuilder, owner: Element, shape: Element) -> None:
     """The `owner` has the label: the shape itself, or its track."""
     label, group = owner.get("label"), owner.get("group_id", "0")
-    if label and (outline := _outline(shape)):
-        flags = {attribute.get("name"): is_true(attribute.text) for attribute in shape}
-        difficult, crowd = flags.get("difficult", False), flags.get("is_crowd", False)
+    flags = {attribute.get("name"): is_true(attribute.text) for attribute in shape}
+    difficult, crowd = flags.get("difficult", False), flags.get("is_crowd", False)
+    if label and shape.tag == "points":  # one shape may hold all the clicks on an image
+        for point in _points(shape):
+            builder.add_point(label, point, difficult)
+    elif label and (outline := _outline(shape)):
         # Grouped outlines are the parts of one object, where grouped boxes are whole objects.
         is_part = group != "0" and shape.tag in ("polygon", "mask")
         builder.add(label, outline, difficult, crowd, group if is_part else None)
     elif shape.tag != "tag":  # which describes the whole image
         builder.skip(shape.tag if label else f"{shape.tag}, with no label")
+
+
+def _points(shape: Element) -> list[Point]:
+    return as_points(pair.split(",") for pair in shape.attrib["points"].split(";"))
 
 
 def _outline(shape: Element) -> list[Point]:
@@ -128,7 +139,7 @@ def _outline(shape: Element) -> list[Point]:
         case "box":
             return rotated_box(numbers("xtl", "ytl", "xbr", "ybr"), degrees)
         case "polygon":
-            return as_points(pair.split(",") for pair in shape.attrib["points"].split(";"))
+            return _points(shape)
         case "ellipse":
             x, y, x_radius, y_radius = numbers("cx", "cy", "rx", "ry")
             return around_ellipse(x, y, x_radius, y_radius, degrees)

@@ -92,8 +92,11 @@ def _builder(regions: list[dict[str, Any]]) -> LabelBuilder:
         builder.size = number(region["original_width"]), number(region["original_height"])
         if outline := _outline(region, builder.size[0] / 100, builder.size[1] / 100):
             builder.add(_class_of(region), outline)
-        else:
+        elif region.get("parentID"):
             builder.skip("keypoint")
+        else:
+            x, y = number(region["x"]) / 100, number(region["y"]) / 100
+            builder.add_point(_class_of(region), (x * builder.size[0], y * builder.size[1]))
     return builder
 
 

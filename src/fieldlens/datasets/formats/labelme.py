@@ -4,7 +4,7 @@ import base64
 import json
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from fieldlens.datasets.formats.labels import (
     is_true,
 )
 
-_OPEN_SHAPES = "point", "points", "line", "linestrip"
+_POINTS, _LINES = ("point", "points"), ("line", "linestrip")
 
 
 def read_labels(path: Path) -> Labels:
@@ -59,27 +59,47 @@ def labels_in(content: Any, path: Path) -> Labels:
             raise ValueError("not LabelMe, which has a list of 'shapes'")
         builder = LabelBuilder(content.get("imageWidth"), content.get("imageHeight"))
         shapes = list(content["shapes"])
+        outlines = (s for s in shapes if isinstance(s, dict) and _kind(s) not in _POINTS + _LINES)
+        outlined_groups = {_group(shape) for shape in outlines} - {None}
     for count, shape in enumerate(shapes, 1):
         try:
-            _add(builder, shape)
+            _add(builder, shape, outlined_groups)
         except MALFORMED as error:
             raise malformed(error, path, f"shape {count}") from None
     return builder.build(path, "labelme")
 
 
-def _add(builder: LabelBuilder, shape: dict[str, Any]) -> None:
-    kind, points = str(shape.get("shape_type")).strip().lower(), as_points(shape["points"])
-    if kind in _OPEN_SHAPES:
-        builder.skip(kind)
-        return
-    if kind == "circle":
-        centre, rim = points
-        radius = math.dist(centre, rim)
-        points = around_ellipse(centre[0], centre[1], radius, radius)
+def _kind(shape: dict[str, Any]) -> str:
+    return str(shape.get("shape_type")).strip().lower()
+
+
+def _group(shape: dict[str, Any]) -> str | None:
+    group = shape.get("group_id")  # ids start at 0, and some tools write an empty text for none
+    return None if group in (None, "") else str(group)
+
+
+def _add(builder: LabelBuilder, shape: dict[str, Any], outlined_groups: Set[str | None]) -> None:
+    kind, points = _kind(shape), as_points(shape["points"])
     flags = shape | (shape.get("flags") or {})
     difficult, crowd = is_true(flags.get("difficult")), is_true(flags.get("iscrowd"))
-    group = shape.get("group_id")  # ids start at 0, and some tools write an empty text for none
-    builder.add(shape["label"], points, difficult, crowd, None if group == "" else group)
+    if kind in _LINES:
+        builder.skip(kind)
+    elif kind in _POINTS and _group(shape) in outlined_groups:
+        builder.skip("keypoint")
+    elif kind in _POINTS:
+        for point in points:
+            builder.add_point(shape["label"], point, difficult)
+    else:
+        if kind == "circle":
+            centre, rim = points
+            radius = math.dist(centre, rim)
+            points = around_ellipse(centre[0], centre[1], radius, radius)
+        builder.add(shape["label"], points, difficult, crowd, _group(shape))
+
+
+def _corners_or_centre(box: Sequence[float], is_point: bool) -> list[list[float]]:
+    corners = np.reshape(box, (2, 2))
+    return (corners.mean(axis=0, keepdims=True) if is_point else corners).round(2).tolist()
 
 
 def format_labels(sample: Sample, names: Sequence[str], folder: Path) -> str:
@@ -88,12 +108,14 @@ def format_labels(sample: Sample, names: Sequence[str], folder: Path) -> str:
     shapes = [
         {
             "label": names[class_id],
-            "points": np.reshape(box, (2, 2)).round(2).tolist(),
+            "points": _corners_or_centre(box, is_point),
             "group_id": None,
-            "shape_type": "rectangle",
+            "shape_type": "point" if is_point else "rectangle",
             "flags": {"iscrowd" if is_crowd else "difficult": True} if is_difficult else {},
         }
-        for box, class_id, is_difficult, is_crowd in sample.rows()
+        for (box, class_id, is_difficult, is_crowd), is_point in zip(
+            sample.rows(), sample.objects.is_point.tolist(), strict=True
+        )
     ]
     content: dict[str, object] = {
         "version": "5.0.1",

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fieldlens.core.arrays import Size
-from fieldlens.core.detections import CROWD, DIFFICULT, Detections
+from fieldlens.core.detections import CROWD, DIFFICULT, POINT, Detections
 
 Point = Sequence[float]
 
@@ -34,12 +34,14 @@ class Labels(NamedTuple):
     """Kinds of problem, with their details."""
     is_normalised: bool = False
     """Boxes are shares of the upright image, and not pixels."""
+    is_as_stored: bool = False
+    """They were drawn on the picture before its EXIF orientation was applied."""
     is_pending: bool = False
     """An index lists the image, but nobody has labelled it yet."""
 
     @property
     def has_no_box(self) -> bool:
-        """It has only shapes such as points and lines, so the image is not known to be empty."""
+        """It has only shapes such as lines, so the image is not known to be empty."""
         return not self.objects and any(kind == "not a box" for kind, _ in self.doubts)
 
 
@@ -64,9 +66,7 @@ class LabelBuilder:
         group: object = None,
     ) -> None:
         """Add the box around some points. Shapes of one class and `group` are one object."""
-        text = "" if name is None else str(name)
-        if not tidy_name(text):
-            raise ValueError(f"object {len(self.boxes) + 1} has no class name")
+        text = self._checked(name)
         if len(points) < 2:
             self.skip("point")
             return
@@ -81,6 +81,10 @@ class LabelBuilder:
             self._flags[index] |= flag
         else:
             self.add_box(text, _around(points), flag)
+
+    def add_point(self, name: object, point: Point, difficult: bool = False) -> None:
+        """Add an object of which only the centre is marked."""
+        self.add_box(self._checked(name), [*point, *point], POINT | (DIFFICULT if difficult else 0))
 
     def add_box(self, name: str, box: list[float], flag: int = 0) -> None:
         self.boxes.append(box)
@@ -100,6 +104,12 @@ class LabelBuilder:
         width, height = self.size
         size = (round(width) or 1, round(height) or 1) if min(self.size) > 0 else (0, 0)
         return Labels(file, label_format, objects, tuple(self._names), size, self.doubts, **facts)
+
+    def _checked(self, name: object) -> str:
+        text = "" if name is None else str(name)
+        if not tidy_name(text):
+            raise ValueError(f"object {len(self.boxes) + 1} has no class name")
+        return text
 
 
 class Entry(NamedTuple):

@@ -1,4 +1,4 @@
-"""A CSV with a row for each box."""
+"""A CSV with a row for each box, circle or point."""
 
 import csv
 import io
@@ -36,6 +36,7 @@ _HEADINGS = {
     "cy": r"cy|yc|ycent(er|re)|cent(er|re)y",
     "w": r"w|bboxw(idth)?",
     "h": r"h|bboxh(eight)?",
+    "radius": r"r|radius|半径",
     "width": r"width",
     "height": r"height",
     "image width": r"(image|img)w(idth)?",
@@ -53,6 +54,7 @@ _BOX_FORMATS = (
     ("x1", "y1", "w", "h"),
     ("x", "y", "w", "h"),
 )
+_POINT_FORMATS = ("x", "y", "radius"), ("cx", "cy", "radius"), ("x", "y"), ("cx", "cy")
 _WITHOUT_HEADER = {name: at for at, name in enumerate(("image", "x1", "y1", "x2", "y2", "class"))}
 _ROW_WITHOUT_HEADER = re.compile(r".+\.[a-zA-Z]+(\n[\d.]+){4}\n.+")
 _TITLE_ROWS = 10
@@ -78,6 +80,8 @@ def read_index(path: Path, *, is_asked_for: bool, image: str = "") -> Index | No
     if "score" in columns and not is_asked_for:
         return None
     if not columns.keys() & {"class", "class id"}:
+        if not (is_asked_for or image or _box_format(columns)):
+            return None  # such as where each photo was taken
         _refuse_unknown_columns(text.splitlines()[skipped - 1].split(delimiter), columns, path)
     builders: dict[tuple[str, str], LabelBuilder] = {}
     rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
@@ -133,7 +137,13 @@ def _columns(cells: list[str]) -> dict[str, int]:
     for word, own in (("width", "w"), ("height", "h")):
         if word in columns:
             columns.setdefault(f"image {word}" if has_box else own, columns.pop(word))
-    return columns if _box_format(columns) else {}
+    # One side alone is a box with a column missing, and no point.
+    is_point = bool(_formats(columns)) and not columns.keys() & {"w", "h"}
+    return columns if is_point or _box_format(columns) else {}
+
+
+def _formats(columns: Iterable[str]) -> list[tuple[str, ...]]:
+    return list(filter(set(columns).issuperset, _BOX_FORMATS + _POINT_FORMATS))
 
 
 def _box_format(columns: Iterable[str]) -> tuple[str, ...]:
@@ -150,7 +160,9 @@ def _refuse_unknown_columns(headings: list[str], columns: dict[str, int], path: 
 
 
 def _add(builder: LabelBuilder, row: dict[str, str], delimiter: str) -> None:
-    keys = _box_format(row)
+    formats = _formats(row)
+    # Points may share a table with boxes or circles, and leave their sizes blank.
+    keys = next((one for one in formats if any(row[key] for key in one[2:] or one)), formats[0])
     cells, name = [row[key] for key in keys], row.get("class", row.get("class id", "object"))
     if not row["image"]:
         raise ValueError("names no image")
@@ -164,8 +176,11 @@ def _add(builder: LabelBuilder, row: dict[str, str], delimiter: str) -> None:
             f"the angle {row['angle']} has no agreed unit or pivot in a CSV; export COCO or CVAT "
             f"labels, or remove the column if the boxes are upright"
         )
-    outline = _outline(keys, [number(cell) for cell in cells])
-    builder.add(name, outline, is_true(row.get("difficult")), is_true(row.get("crowd")))
+    values, difficult = [number(cell) for cell in cells], is_true(row.get("difficult"))
+    if len(keys) == 2 or (keys[2] == "radius" and not values[2]):
+        builder.add_point(name, values[:2], difficult)
+    else:
+        builder.add(name, _outline(keys, values), difficult, is_true(row.get("crowd")))
     # Beside the corners, `width` and `height` are the image's, unless they repeat the box's.
     x1, y1, x2, y2 = builder.boxes[-1]
     size = number(row.get("image width") or 0), number(row.get("image height") or 0)
@@ -176,6 +191,9 @@ def _add(builder: LabelBuilder, row: dict[str, str], delimiter: str) -> None:
 def _outline(keys: tuple[str, ...], values: list[float]) -> list[Point]:
     if keys[2] == "x2":
         return list(zip(values[::2], values[1::2], strict=True))
+    if keys[2] == "radius":
+        x, y, radius = values
+        return rectangle(x - radius, y - radius, 2 * radius, 2 * radius)
     x, y, width, height = values
     if keys[0] == "cx":
         return rectangle(x - width / 2, y - height / 2, width, height)

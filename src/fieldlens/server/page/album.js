@@ -4,19 +4,20 @@ import { Refusal, ask } from "./api.js";
 
 const AT_ONCE = 2;
 
-/** Boxes down to this score are fetched, so that the slider needs no new inference. */
-export const lowestScore = (model) => Math.min(0.02, model.threshold);
-
 /** One photo's boxes from one model. A box that the user added has no score. */
 export class Boxes {
   #edits = [];
 
-  constructor(answer) {
+  /** Faint boxes are kept, so that the slider needs no new inference. */
+  constructor({ faint, ...answer }) {
     Object.assign(this, answer);
+    this.detections = this.detections.concat(faint.map((box) => ({ ...box, isFaint: true })));
   }
 
+  /** With no `confidence`, those that the model itself counts. */
   shown(confidence) {
-    return this.detections.filter((box) => !box.isRemoved && (box.score ?? 1) >= confidence);
+    const counts = (box) => (confidence === undefined ? !box.isFaint : (box.score ?? 1) >= confidence);
+    return this.detections.filter((box) => !box.isRemoved && counts(box));
   }
 
   add(box) {
@@ -110,6 +111,6 @@ export class Album {
     if (file.size > this.maxMegabytes * 1e6) throw new Refusal("too_large");
     const model = this.model.name;
     if (this.isWeedView) return (await ask("weeds", { model, mask: true }, file)).json();
-    return new Boxes(await (await ask("detect", { model, conf: lowestScore(this.model) }, file)).json());
+    return new Boxes(await (await ask("detect", { model, faint: true }, file)).json());
   }
 }

@@ -1,6 +1,6 @@
 // Every control changes the state and then calls `update`, which redraws from it.
 
-import { Album, lowestScore } from "./album.js";
+import { Album } from "./album.js";
 import { Refusal, adoptToken, ask, setToken } from "./api.js";
 import { saveCounts, saveCover, saveLabels } from "./downloads.js";
 import { $, classColour, showCounts, showPhotos } from "./panels.js";
@@ -15,7 +15,7 @@ let server = { models: [] };
 let notice, pickedBox, photoInView, answerInView;
 let hasUnsavedEdits = false;
 
-const confidence = () => confidences.get(album.model) ?? album.model.threshold;
+const confidence = () => confidences.get(album.model);
 const currentAnswer = () => album.current && album.outcome(album.current)?.answer;
 const explain = (error) => say(error.code, server.max_megabytes, server.max_megapixels);
 
@@ -81,8 +81,13 @@ function showControls() {
   $("remove").disabled = !pickedBox;
   $("undo").disabled = !answer?.isEdited;
   $("hint").textContent = say(album.isWeedView ? "hintWeeds" : viewer.isDrawing ? "hintAdd" : "hintMove");
-  Object.assign($("confidence"), { min: lowestScore(album.model), value: confidence() });
-  $("confidence-value").value = confidence().toFixed(2);
+  Object.assign($("confidence"), {
+    min: album.model.faintest.toFixed(2),
+    value: confidence() ?? album.model.threshold,
+  });
+  $("confidence-value").value = confidence()?.toFixed(2) ?? say("automatic");
+  $("automatic").hidden = confidence() === undefined;
+  $("unfamiliar").hidden = !answer?.unfamiliar;
   $("save-counts").disabled = $("save-labels").disabled = !$("working").hidden || !album.answered.length;
 }
 
@@ -154,6 +159,7 @@ const CLICKS = {
   "show-weeds": () => (album.isWeedView = true),
   add: () => (viewer.isDrawing = !viewer.isDrawing),
   remove: removeBox,
+  automatic: () => confidences.delete(album.model),
   undo: () => currentAnswer().undo(),
   "drop-photo": () => (album.dropCurrent(), $("photos").replaceChildren()),
   "zoom-in": () => viewer.zoomBy(2),

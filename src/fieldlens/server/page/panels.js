@@ -20,7 +20,7 @@ export function showPhotos(album, confidence, onChoose) {
     const button = items[place].firstChild;
     const { answer, error } = album.outcome(photo) ?? {};
     const count = answer && headline(answer, confidence);
-    button.lastChild.textContent = count ?? (error ? "!" : "…");
+    button.lastChild.textContent = answer?.unfamiliar ? `${count}?` : (count ?? (error ? "!" : "…"));
     button.ariaCurrent = photo === album.current;
     button.classList.toggle("failed", Boolean(error));
     done += Boolean(answer ?? error);

@@ -43,6 +43,12 @@ const WORDS = {
   unknownCover: ["Unknown", "未知"],
   targets: ["Targets", "除草目标"],
   confidence: ["Confidence", "置信度"],
+  automatic: ["automatic", "自动"],
+  letModelChoose: ["Let the model choose", "由模型决定"],
+  unfamiliar: [
+    "This photo is unlike those that the model learnt from. Check its boxes before you use the count.",
+    "这张照片与模型的训练照片不同。使用计数前，请先核对检测框。",
+  ],
   confidenceMore: ["Lower finds more, with more mistakes.", "调低可找到更多目标，但误检也会增多。"],
   saveCounts: ["Download counts (CSV)", "下载计数（CSV）"],
   saveLabels: ["Download labels for training", "下载训练用标注"],
