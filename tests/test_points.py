@@ -95,6 +95,11 @@ def test_circles_and_boxes_share_a_table_with_points(tmp_path):
     assert objects.xyxy[[0, 2]].tolist() == [[25, 20, 35, 30], [1, 2, 11, 12]]
 
 
+def test_a_point_among_decimal_commas_could_mark_thousands(tmp_path):
+    with pytest.raises(InputError, match=r"point in 1\.060 could mark thousands"):
+        read(tmp_path, {"x.csv": "image;class;x;y\na.jpg;fly;30,5;25\na.jpg;fly;1.060;10\n"})
+
+
 def test_a_point_that_is_grouped_with_a_box_is_its_keypoint(tmp_path):
     shapes = ("pear", "rectangle", [[20, 15], [40, 35]], 0), ("stem", "point", [[30, 15]], 0)
     dataset, objects = read(tmp_path, {"a.json": labelme(*shapes)})

@@ -15,7 +15,7 @@ _SLOPE = 2.0
 _LEAST_MIDPOINT, _MOST_MIDPOINT = logit([0.01, 0.9])
 _LEAST_SCORE = 0.003
 """Lower ones count at no midpoint, and are most of the boxes."""
-_OPTIMISM, _MEMORISED_AT = 0.3, 30
+_OPTIMISM, _MEMORISED_AT = 0.3, 70
 """Once an object has had so many patches, its photo scores so much higher than a new one."""
 _TRAINING_WORTH, _OBJECTS_A_PHOTO = 100, 30
 """In validation objects. Those of one photo err together, and tell no more than so many."""

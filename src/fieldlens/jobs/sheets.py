@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -90,9 +91,10 @@ def _cells(path: Path, *columns: str) -> Iterator[tuple[int, str, str]]:
 
 
 def _number(cell: str, path: Path, line: int) -> float:
-    if len(cell.rpartition(",")[2]) == 3 and "," in cell:
+    if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cell):
         raise InputError(
-            f"{path}, line {line}: the comma in {cell} could mark thousands or decimals"
+            f"{path}, line {line}: the mark in {cell} could be for thousands or decimals; "
+            f"leave it out, or give fewer decimals"
         )
     try:
         value = float(cell.replace(",", "."))

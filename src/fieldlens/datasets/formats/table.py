@@ -83,6 +83,9 @@ def read_index(path: Path, *, is_asked_for: bool, image: str = "") -> Index | No
         if not (is_asked_for or image or _box_format(columns)):
             return None  # such as where each photo was taken
         _refuse_unknown_columns(text.splitlines()[skipped - 1].split(delimiter), columns, path)
+    thousands = ","
+    if delimiter == ";":
+        thousands = "." if re.search(r"\d,\d", text) else ""
     builders: dict[tuple[str, str], LabelBuilder] = {}
     rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
     try:
@@ -93,7 +96,7 @@ def read_index(path: Path, *, is_asked_for: bool, image: str = "") -> Index | No
             if any(row.values()) and _columns(cells) != columns:  # joined files repeat the header
                 with reading(path, f"line {rows.line_num}"):
                     key = row.setdefault("image", image), row.get("split", "")
-                    _add(builders.setdefault(key, LabelBuilder()), row, delimiter)
+                    _add(builders.setdefault(key, LabelBuilder()), row, thousands)
     except csv.Error as error:
         raise InputError(f"{path}, line {rows.line_num}: {error}") from None
     if image and not builders:
@@ -159,7 +162,8 @@ def _refuse_unknown_columns(headings: list[str], columns: dict[str, int], path: 
         )
 
 
-def _add(builder: LabelBuilder, row: dict[str, str], delimiter: str) -> None:
+def _add(builder: LabelBuilder, row: dict[str, str], thousands: str) -> None:
+    """`thousands` is the mark that may group digits in this file, if any."""
     formats = _formats(row)
     # Points may share a table with boxes or circles, and leave their sizes blank.
     keys = next((one for one in formats if any(row[key] for key in one[2:] or one)), formats[0])
@@ -169,8 +173,9 @@ def _add(builder: LabelBuilder, row: dict[str, str], delimiter: str) -> None:
     if not any(cells):  # an image with nothing in it
         return
     for cell in cells:
-        if delimiter != ";" and re.fullmatch(r"[1-9]\d?,\d{3}", cell):
-            raise ValueError(f"the comma in {cell} could mark thousands or decimals")
+        if thousands and re.fullmatch(rf"[1-9]\d?[{thousands}]\d{{3}}", cell):
+            mark = "comma" if thousands == "," else "point"
+            raise ValueError(f"the {mark} in {cell} could mark thousands or decimals")
     if number(row.get("angle") or 0):
         raise ValueError(
             f"the angle {row['angle']} has no agreed unit or pivot in a CSV; export COCO or CVAT "
