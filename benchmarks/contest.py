@@ -71,7 +71,7 @@ def train_peer(
     python: Path, data: Path, out: Path, model: str, **options: object
 ) -> dict[str, Any]:
     index = copy_for_peer(data, out / "data")
-    ask_peer(python, "train", model, index, out, json.dumps(options))
+    _ask_peer(python, "train", model, index, out, json.dumps(options))
     result = json.loads((out / "test.json").read_text())
     about = {"model": Path(model).name, "ultralytics": result["version"]}
     return about | {"wall_seconds": round(result["seconds"])} | _peers_scores(result["found"], data)
@@ -81,7 +81,7 @@ def export_peer(python: Path, data: Path, out: Path, side: int) -> tuple[Path, d
     """The OpenVINO INT8 form of a trained peer, which is its fastest, and its test scores."""
     folder = out / f"int8-{side}_openvino_model"
     if not (folder / "test.json").exists():
-        ask_peer(python, "export", out, side, folder)
+        _ask_peer(python, "export", out, side, folder)
     return folder, _peers_scores(json.loads((folder / "test.json").read_text()), data)
 
 
@@ -99,7 +99,7 @@ def compare_latency(commands: dict[str, list[Any]], images: Sequence[Path]) -> d
     }
 
 
-def ask_peer(python: Path, *arguments: object) -> None:
+def _ask_peer(python: Path, *arguments: object) -> None:
     subprocess.run([python, HERE / "peer.py", *map(str, arguments)], env=PEER_ENV, check=True)
 
 

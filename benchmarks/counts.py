@@ -96,7 +96,7 @@ class Bench:
             marks.append(model.is_unfamiliar(photo, scale, found))
             seconds += detected - started, time.perf_counter() - detected
         return {
-            "own": round(np.mean(marks), 3),
+            "own": round(float(np.mean(marks)), 3),
             "other": round(np.mean([model.examine(s.path).is_unfamiliar for s in spread]), 3),
             "time": round(seconds[1] / seconds[0], 3),
         }

@@ -1,7 +1,6 @@
 """Print the milliseconds from each JPEG file to its boxes: `latency.py TOOL MODEL IMAGE...`.
 
-A tool that ends in `-folder` takes folders, and its times are for each photo in them. On a GPU,
-ours is `cuda` and the peer is `peer-cuda-SIZE`.
+A tool that ends in `-folder` takes folders, and its times are for each photo in them.
 """
 
 import json
@@ -20,14 +19,11 @@ def detector_for(tool: str, model: str) -> Callable[[str], Any]:
     if tool.startswith(("peer", "sahi")):
         import peer
 
-        if tool.startswith("peer-cuda"):
-            return peer.load_on_gpu(model, size=int(tool.split("-")[2]))
         return peer.load_sliced(model) if tool == "sahi" else peer.load(model)
     import fieldlens
     from fieldlens.runtime.model import load_for
 
-    device = "cuda" if tool.startswith("cuda") else "cpu"
-    loaded = load_for(model, tool.endswith("-folder"), device)
+    loaded = load_for(model, is_many=tool.endswith("-folder"))
 
     def whole_folder(folder: str) -> None:
         with tempfile.TemporaryDirectory() as out:

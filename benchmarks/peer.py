@@ -76,24 +76,23 @@ def train(model: str, data: str, folder: str, options: str) -> None:
     peer.add_callback(
         "on_train_start", lambda trainer: trainer.model.to(memory_format=torch.channels_last)
     )
-    epoch_ends: list[float] = []
-    peer.add_callback("on_train_epoch_end", lambda _: epoch_ends.append(time.perf_counter()))
     started = time.perf_counter()
     peer.train(
         data=data,
         project=str(out),
         name="run",
         exist_ok=True,
+        device="cpu",
         cache="ram",
         val=False,
         plots=False,
-        **{"nbs": 16, "device": "cpu"} | arguments,
+        **{"nbs": 16} | arguments,
     )
     seconds = time.perf_counter() - started
     trained = YOLO(shutil.copy(out / "run/weights/last.pt", out))
     found = detections(trained, Path(data).parent / "test", arguments["imgsz"])
     outcome = {"version": ultralytics.__version__, "seconds": seconds, "found": found}
-    (out / "test.json").write_text(json.dumps(outcome | {"epoch_ends": epoch_ends}))
+    (out / "test.json").write_text(json.dumps(outcome))
 
 
 def detections(model: YOLO, folder: Path, size: int | list[int]) -> dict[str, Any]:
@@ -121,19 +120,6 @@ def load(path: str) -> Callable[[str], Any]:
     return lambda source: [len(r) for r in model(source, imgsz=size, stream=True, verbose=False)]
 
 
-def load_on_gpu(path: str, size: int) -> Callable[[str], Any]:
-    """Its own weights in float16, or their ONNX export."""
-    model = YOLO(path, task="detect")
-    options = {"imgsz": size, "device": 0, "stream": True, "verbose": False}
-    if path.endswith(".pt"):
-        options["quantize"] = 16
-    return lambda source: [len(r.boxes.cpu()) for r in model(source, **options)]
-
-
-def export_onnx(folder: str, side: str) -> None:
-    YOLO(Path(folder, "last.pt")).export(format="onnx", imgsz=int(side), simplify=False)
-
-
 def load_sliced(path: str) -> Callable[[str], Any]:
     """SAHI with 640 px slices, as little overlap as ours, and no pass over the whole photo."""
     from sahi import AutoDetectionModel
@@ -148,4 +134,4 @@ def load_sliced(path: str) -> Callable[[str], Any]:
 
 
 if __name__ == "__main__":
-    {"train": train, "export": export, "onnx": export_onnx}[sys.argv[1]](*sys.argv[2:])
+    {"train": train, "export": export}[sys.argv[1]](*sys.argv[2:])

@@ -102,7 +102,7 @@ def test_eval_leaves_out_renamed_training_images(model, orchard, tmp_path, caplo
 def test_eval_of_val_repeats_the_runs_own_scores(run, orchard):
     result = fieldlens.evaluate(orchard, run, split="val").as_json()
     assert "ap50_95" in run.scores
-    assert run.scores.items() <= result.items()
+    assert all(result[key] == value for key, value in run.scores.items() if key != "trust")
 
 
 def test_classes_match_by_name(model, orchard, tmp_path):

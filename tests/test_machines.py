@@ -145,7 +145,7 @@ def test_detect_on_a_cluster_gives_the_same_files_though_a_worker_dies(
         {p.relative_to(tmp_path / name): p.read_bytes() for p in (tmp_path / name).rglob("[!.]*.*")}
         for name in ("here", "there")
     )
-    assert len(here) == 50
+    assert len(here) == 51
     assert there == here
 
 

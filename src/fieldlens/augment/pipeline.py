@@ -94,13 +94,15 @@ def spec_for_patch(
     `patches_per_object` is over the whole budget, of which the share `spent` is used.
     """
     need = patches_per_object / spec.variety_at if spec.variety_at else 0
+    may_turn = spec.quarter_turns or spec.symmetry not in ("mirror", "none")
     if not need or rng.random() >= need:
-        return spec
+        is_turned = spec.variety_at and spec.turned and rng.random() < spec.turned
+        return replace(spec, quarter_turns=may_turn) if is_turned else spec
     low, high = sorted(spec.scale_range)
     mixup = _MOST_MIXUP * min(1, need - 1) if spent < _MIXUP_ENDS_AT else 0
     return replace(
         spec,
-        quarter_turns=spec.quarter_turns or spec.symmetry not in ("mirror", "none"),
+        quarter_turns=may_turn,
         zoom=0.4 * spec.zoom,
         scale_range=(0.6 * low, 1.3 * high),
         stretch=max(spec.stretch, 0.2),

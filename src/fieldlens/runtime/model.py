@@ -173,7 +173,8 @@ class Model:
 
     def _search(self, photo: Photo, lowest: float) -> PhotoSearch:
         detect = partial(self._detect_at, conf=lowest)
-        return PhotoSearch(photo, self.info.sizes, detect, self.info.threshold)
+        faintest = float(self.own_scores(self.faintest))
+        return PhotoSearch(photo, self.info.sizes, detect, self.info.threshold, faintest)
 
     def _merged(self, views: list[Detections]) -> Detections:
         if len(views) == 1:

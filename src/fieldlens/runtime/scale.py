@@ -108,7 +108,8 @@ class ScaleProbe:
 class PhotoSearch:
     """One photo, judged by itself alone. No scale is detected at twice.
 
-    `detect` gives a photo's detections at a scale, and those from `threshold` are confident.
+    `detect` gives a photo's detections at a scale, and those from `threshold` are confident. None
+    under `faintest` sways a choice, so that asking for more boxes changes no other.
     """
 
     def __init__(
@@ -117,8 +118,10 @@ class PhotoSearch:
         sizes: Sizes,
         detect: Callable[[Photo, float], Detections],
         threshold: float,
+        faintest: float,
     ) -> None:
         self._photo, self._sizes, self._threshold = photo, sizes, threshold
+        self._faintest = faintest
         self._at = cache(lambda scale: detect(photo, scale))
         self._candidates = _candidates(sizes, photo.size)
         self.scale = self._choose()
@@ -173,7 +176,8 @@ class PhotoSearch:
         """They cost little, but photos of the training size need them only if some box is huge."""
         sizes, scale = self._sizes, self.scale
         longest = sizes.reach * sizes.zoom_out
-        has_huge = (scale * _lengths(self._at(scale)) > _HUGE_SHARE * longest).any()
+        found = self._at(scale)[self._at(scale).scores >= self._faintest]
+        has_huge = (scale * _lengths(found) > _HUGE_SHARE * longest).any()
         if len(self._candidates) == 1 and not has_huge:
             return []
         scales = (scale / 2**halvings for halvings in (1, 2, 3))

@@ -14,6 +14,7 @@ SCOUT = changed(
             variety_at=16,
             symmetry=None,
             blur=0.2,
+            turned=0.5,
         ),
     ),
     backbone_rate=0.3,

@@ -228,6 +228,8 @@ class Augmentation:
     contrast: float = _between(0.0, 0, 1)
     variety_at: float | None = _between(None, 0, 10**6)
     """From a budget of so many patches an object, all patches are harder ones."""
+    turned: float = _between(0.0, 0, 1)
+    """Until then, so many of the others are turned by quarters too, where `symmetry` allows."""
 
 
 @dataclass(frozen=True)
