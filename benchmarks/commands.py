@@ -42,7 +42,7 @@ def each_model(data: Path) -> dict[str, Any]:
             started = time.perf_counter()
             run = fieldlens.train(data, folder, model=name, settings=_FEW_STEPS)
             seconds, model = time.perf_counter() - started, fieldlens.load(run)
-        model.info = replace(model.info, threshold=1.0)
+        model.info = replace(model.info, threshold=1.0, calibration=None)
         (ms,) = take_turns([model], [photo], seconds=0.3)
         result[name] = {"train_seconds": round(seconds, 1), "median_ms": np.median(ms).round(1)}
     return result

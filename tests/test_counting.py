@@ -170,3 +170,8 @@ def test_a_model_file_with_no_description_says_that_it_cannot_tell(cli, tmp_path
     status, output, _ = cli("detect", photo, "--model", stored, "--out", tmp_path / "out")
     assert (status, "cannot tell" in output) == (0, True)
     assert read_csv(tmp_path / "out/photos.csv")[0]["unfamiliar"] == ""
+
+
+def test_a_false_alarm_at_a_finer_scale_does_not_win_a_photo_of_one_object():
+    image, _ = squares((1280, 960), [80, 24, 24])
+    assert squares_model([]).examine(image).scale == 0.5

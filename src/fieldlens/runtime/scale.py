@@ -32,6 +32,8 @@ _SCORE_POWER, _ANY_DISTANCE_POWER = 12, 4
 winning by numbers. A model for any distance has the one that its accuracy was measured with."""
 _END_ODDS = 2
 """A resized or a cropped photo is so much likelier than one from another distance."""
+_WIDER_GAIN = 1.5
+"""A wider view has so many times the sure objects at its own scale that it has when shrunk."""
 _LIKELY_SHARE, _SURE_SHARE = 0.15, 0.35
 """Of the way from the threshold to 1. A further view must be surer: it adds false alarms too."""
 _HUGE_SHARE, _TINY_SHARE, _OVERLAP = 0.9, 0.85, 0.25
@@ -124,6 +126,7 @@ class PhotoSearch:
         self._faintest = faintest
         self._at = cache(lambda scale: detect(photo, scale))
         self._candidates = _candidates(sizes, photo.size)
+        self._same_frame = sizes.scale * sizes.long_side / max(photo.size)
         self.scale = self._choose()
 
     def views(self) -> list[Detections]:
@@ -145,16 +148,20 @@ class PhotoSearch:
         sizes, candidates = self._sizes, self._candidates
         if len(candidates) == 1:
             return candidates[0]
-        if not sizes.any_distance:
-            same_frame = sizes.scale * sizes.long_side / max(self._photo.size)
-            nearest = min(candidates, key=lambda scale: abs(scale - same_frame))
-            if self._fits(nearest):  # as a sharper camera's photos do, which then cost no more
-                return nearest
+        if not sizes.any_distance and self._fits(self._same_frame):
+            return self._same_frame  # as a sharper camera's photos do, which then cost no more
         self._at(candidates[-1])  # first, so that the photo is decoded once for all the rest
         probe = ScaleProbe(candidates, sizes.object_size, sizes.any_distance)
         probe.add(self._confident)
-        if not sizes.any_distance:
-            probe.credits[[0, -1]] *= _END_ODDS
+        if sizes.any_distance:
+            return probe.best
+        probe.credits[[0, -1]] *= _END_ODDS
+        # In a photo with few objects, a false alarm at a finer scale would win unopposed.
+        sure, usual = (
+            len(self._from_share(s, _SURE_SHARE)) for s in (probe.best, self._same_frame)
+        )
+        if probe.best > self._same_frame and sure < max(_ENOUGH_OBJECTS, _WIDER_GAIN * usual):
+            return self._same_frame
         return probe.best
 
     def _confident(self, scale: float) -> Detections:
@@ -173,12 +180,13 @@ class PhotoSearch:
         return found[found.scores >= self._threshold + share * (1 - self._threshold)]
 
     def _coarser_scales(self) -> list[float]:
-        """They cost little, but photos of the training size need them only if some box is huge."""
+        """They cost little, but a frame like the training ones needs them only if some box is huge."""
         sizes, scale = self._sizes, self.scale
         longest = sizes.reach * sizes.zoom_out
         found = self._at(scale)[self._at(scale).scores >= self._faintest]
         has_huge = (scale * _lengths(found) > _HUGE_SHARE * longest).any()
-        if len(self._candidates) == 1 and not has_huge:
+        is_resized = not sizes.any_distance and scale == self._same_frame
+        if (len(self._candidates) == 1 or is_resized) and not has_huge:
             return []
         scales = (scale / 2**halvings for halvings in (1, 2, 3))
         return [one for one in scales if 2 * one * max(self._photo.size) > longest]
