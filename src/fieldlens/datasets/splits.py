@@ -38,7 +38,7 @@ def stratified_split(
     counts = _counts(samples, groups)
     totals, wanted = counts.sum(axis=0), np.divide(shares, sum(shares))
     portions = counts / np.maximum(totals, 1)
-    portions[:, 0] *= max(1, np.count_nonzero(totals[1:])) ** 0.5  # images weigh as all classes do
+    portions[:, 0] *= np.sqrt(max(1, int((totals[1:] > 0).sum())))  # images weigh as all classes do
     # Large groups and rare classes go first, while there is still room to even them out.
     jitter = np.random.default_rng(seed).lognormal(0, 0.5, len(groups))
     order = sorted(np.argsort(-portions.max(axis=1) * jitter).tolist(), key=lambda g: g not in kept)

@@ -180,7 +180,7 @@ class PhotoSearch:
         return found[found.scores >= self._threshold + share * (1 - self._threshold)]
 
     def _coarser_scales(self) -> list[float]:
-        """They cost little, but a frame like the training ones needs them only if some box is huge."""
+        """They cost little, but a frame like the training ones needs them only for a huge box."""
         sizes, scale = self._sizes, self.scale
         longest = sizes.reach * sizes.zoom_out
         found = self._at(scale)[self._at(scale).scores >= self._faintest]

@@ -94,9 +94,8 @@ class Foliage:
 
     def _histogram(self, mask: Pixels) -> Floats:
         counts = np.bincount(self._bins[mask], minlength=np.prod(_BINS)).astype(np.float32)
-        return cv2.GaussianBlur(counts.reshape(_BINS), (3, 3), 0).ravel() / max(
-            1, float(counts.sum())
-        )
+        smooth = cv2.GaussianBlur(counts.reshape(_BINS), (3, 3), 0).astype(np.float32)
+        return smooth.ravel() / max(1, float(counts.sum()))
 
     def _enlarged(self, mask: Pixels) -> Pixels:
         smooth = cv2.resize(mask * 255, size_of(self._image))
