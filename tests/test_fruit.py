@@ -63,7 +63,7 @@ def test_it_is_scored_with_all_classes_as_one(orchard):
 def test_training_starts_from_it_only_when_asked(cli, orchard, run, tmp_path, monkeypatch):
     monkeypatch.setattr("fieldlens.training.start_weights.find_backbone_weights", None)
     status, _, messages = cli(
-        "train", orchard, "--from", "fruit", "--steps=90", "--set=crop=128", "--out", tmp_path
+        "train", orchard, "--from", "fruit", "--steps=40", "--set=crop=128", "--out", tmp_path
     )
     assert (status, "starting from" in messages) == (0, True)
     assert fieldlens.evaluate(orchard, tmp_path).scores.overall.ap50 > 0.7

@@ -43,6 +43,7 @@ def fit_symmetry(spec: Augmentation, data: TrainingData) -> Augmentation:
     patches = sample_patches(data.train)
     if patches is None:
         return replace(spec, symmetry="full")
+    spec = replace(spec, turned=0.0)  # it slows the learning of classes of like shapes
     classifier = _Classifier(patches)
     mirrored = classifier.confused_by(_MIRRORS)
     turned = classifier.confused_by(_TURNS)
