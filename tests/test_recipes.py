@@ -254,10 +254,10 @@ def test_the_manuals_own_parts_train_and_detect_without_their_file(
 
 
 @pytest.mark.parametrize(
-    ("steps", "turned", "mixup"), [(10, 0.08, 0), (64, 0.5, 0), (192, 1, 0.2), (500, 1, 0.4)]
+    ("steps", "harder", "mixup"), [(10, 0.08, 0), (64, 0.5, 0), (192, 1, 0.2), (500, 1, 0.4)]
 )
 def test_harder_patches_go_by_how_often_the_budget_shows_each_object(
-    tmp_path, monkeypatch, steps, turned, mixup
+    tmp_path, monkeypatch, steps, harder, mixup
 ):
     used, real = [], batches.Pipeline
     monkeypatch.setattr(batches, "Pipeline", lambda *args: used.append(args[0]) or real(*args))
@@ -265,7 +265,9 @@ def test_harder_patches_go_by_how_often_the_budget_shows_each_object(
     source = batches.PatchBatches([photo], Sizes.fixed(100), changed(look_up("scout"), crop=64), 0)
     for step in range(1, 11):
         source(step, spent=step / steps)
-    assert sum(one.quarter_turns for one in used) / len(used) == pytest.approx(turned, abs=0.1)
+    assert sum(one.contrast > 0 for one in used) / len(used) == pytest.approx(harder, abs=0.1)
+    turned = sum(one.quarter_turns for one in used) / len(used)
+    assert turned == pytest.approx(harder + (1 - harder) / 2, abs=0.1)  # and half of the others
     assert max(one.mixup for one in used) == pytest.approx(mixup)
     source(steps - 1, spent=(steps - 1) / steps)
     assert used[-1].mixup == 0
