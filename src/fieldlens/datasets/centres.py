@@ -5,7 +5,7 @@ most in colour from the ring around it.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import cv2
@@ -41,13 +41,13 @@ _MARGIN = 1.2
 def with_boxes_for_points(samples: Sequence[Sample]) -> list[Sample]:
     """Each point gets a square of its class's usual size, and stays flagged as a point."""
     pointed = {c for s in samples for c in s.objects.class_ids[s.objects.is_point].tolist()}
-    usual = {c: _side_of_boxes(samples, c) or _side_in_photos(samples, c) for c in pointed}
+    usual = _usual_sides(samples, pointed)
     return [_with_squares(sample, usual) for sample in samples]
 
 
 def with_even_boxes(samples: Sequence[Sample], class_ids: Sequence[int]) -> list[Sample]:
     """These classes' boxes as points. They keep their usual size, as their centres are rough."""
-    usual = {c: _side_of_boxes(samples, c) or _side_in_photos(samples, c) for c in class_ids}
+    usual = _usual_sides(samples, class_ids)
     return [_with_squares(as_points(sample, class_ids), usual) for sample in samples]
 
 
@@ -83,6 +83,10 @@ def as_points(sample: Sample, class_ids: Sequence[int]) -> Sample:
     boxes = np.where(chosen[:, None], around(centres(objects.xyxy), 0), objects.xyxy)
     flags = (POINT * chosen).astype(np.uint8) | (0 if objects.flags is None else objects.flags)
     return replace(sample, objects=replace(objects.with_boxes(boxes), flags=flags))
+
+
+def _usual_sides(samples: Sequence[Sample], class_ids: Iterable[int]) -> dict[int, float]:
+    return {c: _side_of_boxes(samples, c) or _side_in_photos(samples, c) for c in class_ids}
 
 
 def _side_of_boxes(samples: Sequence[Sample], class_id: int) -> float | None:

@@ -167,10 +167,8 @@ class _DetectTask:
 
     def add_photo(self, name: str, path: Path, record: Any) -> None:
         (width, height), lists, captured, position, scale, is_unfamiliar = PhotoRecord(*record)
-        size, findings = (
-            (width, height),
-            Findings(Detections.from_lists(*lists), scale, is_unfamiliar),
-        )
+        size = width, height
+        findings = Findings(Detections.from_lists(*lists), scale, is_unfamiliar)
         self._tables.print_line(name, size, findings, captured, None)
         self._add_still(Sample(path, name, size, findings.detections), findings, position)
 

@@ -197,10 +197,8 @@ def _answers(folder: Path, sample: _Sample) -> tuple[list[int], Path | None]:
     """The counts up to the first blank, and its sheet. Skipping hard patches would bias them."""
     counts: list[int] = []
     for number, size in enumerate(sample.sheets, 1):
-        path, own = (
-            folder / sheets.sheet_name(number),
-            range(len(counts) + 1, len(counts) + size + 1),
-        )
+        path = folder / sheets.sheet_name(number)
+        own = range(len(counts) + 1, len(counts) + size + 1)
         if not path.is_file():
             raise InputError(f"{path}: is gone; put it back, or choose another --out")
         filled = sheets.read_sheet(path, own)

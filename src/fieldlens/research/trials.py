@@ -49,12 +49,11 @@ def score_run(run: Run, data: PathLike, split: str) -> Trial:
     scores = evaluate(data, run, split=split).scores
     with (run.path / HISTORY).open(encoding="utf-8-sig", newline="") as file:
         validations = [row for row in csv.DictReader(file) if row["ap50_95"]]
-    confident = scores.counted
     trial = Trial(
         split,
         {name: getattr(scores.overall, name) or 0.0 for name in HEADLINE},
         [{name: float(row[name]) for name in ("epoch", *HEADLINE)} for row in validations],
-        {o.sample.name: np.c_[o.found.xyxy, o.objects].round(1).tolist() for o in confident},
+        {o.sample.name: np.c_[o.found.xyxy, o.objects].round(1).tolist() for o in scores.counted},
         scores.leaking,
     )
     write_atomically(path, dump_versioned(FORMAT_VERSION, asdict(trial)))
